@@ -1,0 +1,38 @@
+"""Fast, exact k-means for NumPy, CuPy, PyTorch and JAX arrays."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xkmeans._fit.api import kmeans
+from xkmeans._fit.distances import pairwise_distances
+from xkmeans._fit.result import Clustering, ConvergenceWarning
+
+if TYPE_CHECKING:
+    from xkmeans._front.estimators import KMeans, kmeans_plusplus
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Clustering",
+    "ConvergenceWarning",
+    "KMeans",
+    "kmeans",
+    "kmeans_plusplus",
+    "pairwise_distances",
+]
+
+# Names whose modules load large libraries, and so wait for their first use.
+_LAZY = {
+    "KMeans": "_front.estimators",
+    "kmeans_plusplus": "_front.estimators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'xkmeans' has no attribute {name!r}")
+    return getattr(import_module(f"xkmeans.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,106 @@
+"""Where an array lives, and moving arrays between such places."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any  # The Array API has no static type.
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """An array library and one of its devices."""
+
+    name: str
+    xp: Any
+    device: Any
+
+    @cached_property
+    def _dtypes(self) -> dict[str, Any]:
+        return dict(self.xp.__array_namespace_info__().dtypes(device=self.device))
+
+    @cached_property
+    def widest_float(self) -> Any:
+        return self._dtypes.get("float64", self.xp.float32)
+
+    @cached_property
+    def index_dtype(self) -> Any:
+        return self._dtypes.get("int64", self.xp.int32)
+
+    @cached_property
+    def on_cpu(self) -> bool:
+        """Whether arrays here are in main memory, so that NumPy can view them without a copy."""
+        return self is HOST or "cpu" in (getattr(self.device, "type", None), getattr(self.device, "platform", None))
+
+    @cached_property
+    def workspace(self) -> "Space":
+        """Where exact arithmetic and per-row state go: here, given float64 and mutable arrays, else the host."""
+        return self if "float64" in self._dtypes and self.name != "jax" else HOST
+
+    @cached_property
+    def slab_cells(self) -> int:
+        """Cells in one temporary: a CPU's should fit its cache, a GPU's must repay the launch."""
+        return 1 << 17 if self is HOST else 1 << 20 if self.on_cpu else 1 << 24
+
+    def slabs(self, n: int, width: int = 1) -> Iterator[slice]:
+        """Cut `n` rows of `width` cells into slices of about `slab_cells`."""
+        return slices(n, max(1, self.slab_cells // width))
+
+    def put(self, array: Array, dtype: Any = None) -> Array:
+        """Bring an array of any library here, without a copy where it is here already."""
+        if self is HOST:
+            return np.asarray(to_host(array), dtype=dtype)
+        if space_of(array).name == self.name:
+            array = array if compat.device(array) == self.device else compat.to_device(array, self.device)
+            return array if dtype is None else self.xp.astype(array, dtype, copy=False)
+        array = to_host(array)
+        if self.name == "torch":  # It takes neither read-only memory nor negative strides.
+            array = np.require(array, requirements="CW")
+        if dtype is None and array.dtype == np.float64:
+            dtype = self.widest_float
+        return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        return self.xp.zeros(shape, dtype=dtype, device=self.device)
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: Any) -> Array:
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def arange(self, start: int, stop: int) -> Array:
+        return self.xp.arange(start, stop, dtype=self.index_dtype, device=self.device)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "HOST" if self is HOST else (space_of, (self.zeros(0, self.xp.float32),))
+
+
+HOST = Space("numpy", np, "cpu")
+
+
+def slices(n: int, step: int) -> Iterator[slice]:
+    """Consecutive slices over `n` items. None runs past the end, which the standard leaves undefined."""
+    return (slice(start, min(start + step, n)) for start in range(0, n, step))
+
+
+def space_of(array: object) -> Space:
+    """The space of an array; the host for lists, frames and anything else that NumPy converts."""
+    if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
+        return HOST
+    xp = compat.array_namespace(array)
+    return Space(xp.__name__.removeprefix("array_api_compat.").partition(".")[0], xp, compat.device(array))
+
+
+def to_host(array: Array) -> np.ndarray:
+    """An array of any library as a NumPy array: a view of main memory, a copy of device memory."""
+    if isinstance(array, np.ndarray):
+        return array
+    if compat.is_cupy_array(array):
+        return array.get()
+    if compat.is_torch_array(array):
+        return array.detach().cpu().numpy()
+    if compat.is_jax_array(array) or not hasattr(array, "__dlpack__"):
+        return np.asarray(array)
+    return np.from_dlpack(array, device="cpu")

@@ -1,0 +1,88 @@
+"""Sums that come out the same in any order, and so on any backend, thread count and chunking.
+
+Floating-point addition depends on order only because it rounds. Cut each value into parts that are small
+multiples of a power of two, and adding the parts never rounds.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, Array, Space, slices
+
+_DIGIT_BITS = 30
+_DIGITS = 3
+_MOST_DIGITS_ADDED = 1 << (53 - _DIGIT_BITS)
+
+
+def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
+    """Rounders that `split` any multiples of `finest` up to `largest` into parts, `n` of which add exactly.
+
+    Adding and then subtracting 1.5 * 2^52 * g rounds a value to a multiple of g.
+    """
+    bits = min(50, 52 - n.bit_length())
+    top = math.frexp(largest)[1]
+    bottom = math.frexp(min(max(finest, 2.0**-1020), largest))[1] - 1
+    limbs = max(1, -(-(top - bottom) // bits))
+    return tuple(math.ldexp(1.5, 52 + max(top - bits * limb, -1074)) for limb in range(1, limbs + 1))
+
+
+def split(values: Array, grid: tuple[float, ...]) -> list[Array]:
+    """The parts of float64 `values` on a grid, coarsest first."""
+    parts = []
+    for rounder in grid:
+        parts.append((values + rounder) - rounder)
+        values = values - parts[-1]
+    return parts
+
+
+@dataclass(frozen=True)
+class Total:
+    """An addable sum of non-negative values whose range is not known beforehand.
+
+    Values are read as numbers in base 2^30, and each digit position is added up as an integer. Only the top
+    three positions count, which leaves every value 60 bits or more below the largest.
+    """
+
+    digits: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, values: Array, space: Space = HOST) -> "Total":
+        xp = space.xp
+        total = cls()
+        for slab in slices(values.shape[0], min(space.slab_cells // 4, _MOST_DIGITS_ADDED)):
+            largest = float(xp.max(values[slab]))
+            if largest == 0:
+                continue
+            top = max((math.frexp(largest)[1] - 1) // _DIGIT_BITS, -33)
+            rest = values[slab] * math.ldexp(1.0, -top * _DIGIT_BITS)
+            digits = {}
+            for position in range(top, top - _DIGITS, -1):
+                digit = xp.floor(rest)
+                digits[position] = int(xp.sum(digit))
+                rest -= digit
+                rest *= 2.0**_DIGIT_BITS
+            total += cls(digits)
+        return total
+
+    def __add__(self, other: "Total") -> "Total":
+        positions = self.digits.keys() | other.digits.keys()
+        return Total({at: self.digits.get(at, 0) + other.digits.get(at, 0) for at in positions})
+
+    def __float__(self) -> float:
+        if not self.digits:
+            return 0.0
+        lowest = max(self.digits) - _DIGITS + 1
+        whole = sum(digit << (at - lowest) * _DIGIT_BITS for at, digit in self.digits.items() if at >= lowest)
+        return math.ldexp(whole, lowest * _DIGIT_BITS)
+
+
+def add_columns(terms: Array) -> Array:
+    """Add up the last axis from left to right, the order that defines the reference distance."""
+    if isinstance(terms, np.ndarray) and terms.shape[-1] > 8:
+        return np.add.accumulate(terms, axis=-1)[..., -1]
+    total = terms[..., 0]
+    for column in range(1, terms.shape[-1]):
+        total = total + terms[..., column]
+    return total

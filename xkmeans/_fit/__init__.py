@@ -1,0 +1,1 @@
+"""The fit: seeding, Lloyd descent and refinement, written once for every backend."""

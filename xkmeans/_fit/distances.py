@@ -1,0 +1,38 @@
+"""Distances between all pairs of rows."""
+
+from typing import Any
+
+import numpy as np
+
+from xkmeans._base.arrays import Array
+from xkmeans._base.inputs import as_matrix
+from xkmeans._base.metrics import Metric
+from xkmeans._fit.result import block_distances, positions_for
+from xkmeans._kernels.dispatch import Engine
+from xkmeans._rows.opening import open_in_memory
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    *,
+    metric: str = "euclidean",
+    p: float = 2,
+    backend: str | None = None,
+    kernels: str = "auto",
+    n_threads: int | None = None,
+) -> Array:
+    """The distance from each row of X to each row of Y, or of X if Y is None.
+
+    Distances are computed in float64, in batches, and stay right far from the origin. The result is of X's
+    library and on its device: float32 if both tables are, otherwise float64. Options are those of `kmeans`.
+    """
+    measure, engine = Metric.named(metric, p), Engine(backend, kernels, n_threads)
+    reach = 4 * len(Y) if hasattr(Y, "__len__") else 4 * as_matrix(X if Y is None else Y).values.shape[0]
+    with open_in_memory(X, measure, engine, reach) as rows:
+        others = rows
+        if Y is not None:
+            with open_in_memory(Y, measure, Engine(kernels="portable"), 0, columns=rows.columns, name="Y") as others:
+                pass
+        dtype = np.float32 if rows.dtype is others.dtype is np.float32 else np.float64
+        return rows.per_row(block_distances, positions_for(rows, others.block.X, "Y has"), dtype)

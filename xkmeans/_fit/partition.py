@@ -1,0 +1,72 @@
+"""Centres together with the assignment of all rows to them: the state that every part of the fit works on."""
+
+import math
+
+import numpy as np
+
+from xkmeans._base.arrays import Array, to_host
+from xkmeans._fit import passes
+from xkmeans._kernels.contract import Tally
+from xkmeans._rows.base import Rows
+
+
+class Partition:
+    """Each row is with its nearest centre, and no cluster is empty unless the distinct rows have run out.
+
+    The labels live in the blocks' marks, so a table has one partition at a time.
+    """
+
+    def __init__(self, rows: Rows, centers: Array) -> None:
+        self.rows, self.work, self.metric = rows, rows.work, rows.metric
+        self.k: int = centers.shape[0]
+        self.tally = Tally.empty(rows.survey.layout(rows.d, rows.metric), self.k, self.work)
+        self.rounding = False  # whether centres are kept in the output dtype
+        rows.forget()
+        self.move_to(self.work.put(centers, self.work.xp.float64))
+
+    def move_to(self, centers: Array) -> tuple[int, float]:
+        """Reassign the rows to new centres. Returns how many moved, and the cost that their moves saved."""
+        tally = self.tally
+        tally.moved, tally.gains = 0, []
+        while centers is not None:
+            self.centers, self.positions = centers, self.metric.positions(centers, self.work.xp)
+            self.rows.assign(self.positions, tally)
+            self.weights = tally.weights()
+            self.empty: int = self.k - int(self.work.xp.count_nonzero(self.weights))
+            centers = self._repaired() if self.empty else None
+        return tally.moved, math.fsum(tally.gains)
+
+    def cost(self) -> float:
+        return passes.total_cost(self.rows, self.positions)
+
+    def rounded(self, centers: Array) -> Array:
+        """Centres as this partition keeps them."""
+        if not self.rounding or self.rows.dtype is np.float64:
+            return centers
+        return self.work.xp.astype(self.work.xp.astype(centers, self.work.xp.float32), self.work.xp.float64)
+
+    def sort_by(self, centers: Array) -> Array:
+        """Renumber the clusters so that `centers`, their next ones, are in lexicographic order; returns those."""
+        values = to_host(centers)
+        order = np.argsort(values[:, 0], kind="stable")
+        if not np.diff(values[order, 0]).all():
+            order = np.lexsort(values.T[::-1])
+        xp, places = self.work.xp, self.work.put(order)
+        self.rows.map(passes.renumber, order)
+        self.tally.table = xp.take(self.tally.table, places, axis=0)
+        return xp.take(centers, places, axis=0)
+
+    def _repaired(self) -> Array | None:
+        """The centres with the empty ones moved onto the worst-served rows, or None if no row would gain."""
+        costs, indices = passes.costliest_rows(self.rows, self.positions, self.empty)
+        if not len(indices):
+            return None
+        xp = self.work.xp
+        exact = self.metric.positions(self.work.put(self.rows.take(indices), xp.float64), xp)
+        found = self.rounded(exact)
+        gains = to_host(self.metric.cost(exact, self.metric.positions(found, xp))) < costs
+        if not gains.any():
+            return None
+        centers = to_host(self.centers).copy()
+        centers[np.flatnonzero(to_host(self.weights) == 0)[: gains.sum()]] = to_host(found)[gains]
+        return self.work.put(centers)

@@ -1,0 +1,95 @@
+"""Whole-table passes other than assignment. Each is an operation on a block, whose results add up in any chunking."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from xkmeans._base.arrays import Array, slices, to_host
+from xkmeans._base.exact import Total
+from xkmeans._kernels.contract import Block, Kernels
+from xkmeans._rows.base import Rows
+
+
+def row_slabs(block: Block) -> Iterator[slice]:
+    """Slices of a block, for passes that make a few numbers a row."""
+    return slices(block.n, 4 * block.space.workspace.slab_cells)
+
+
+def own_costs(kernels: Kernels, block: Block, centers: Array) -> Iterator[tuple[slice, Array]]:
+    """The reference cost of each row at its own centre, a slab at a time. A single centre needs no labels."""
+    work = block.space.workspace
+    centers = work.put(centers)
+    for slab in row_slabs(block):
+        alone = centers.shape[0] == 1
+        labels = work.zeros(slab.stop - slab.start, work.xp.int32) if alone else block.marked.labels[slab]
+        yield slab, kernels.costs(block, slab, centers, labels)
+
+
+def _block_cost(kernels: Kernels, block: Block, centers: Array) -> Total:
+    total = Total()
+    for slab, costs in own_costs(kernels, block, centers):
+        total += Total.of(costs if block.weights is None else costs * block.weights[slab], block.space.workspace)
+    return total
+
+
+def total_cost(rows: Rows, centers: Array) -> float:
+    """The weighted sum of the rows' reference costs."""
+    return float(sum(rows.map(_block_cost, centers), Total()))
+
+
+def _costliest(costs: np.ndarray, indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` highest distinct costs, each with its first row."""
+    distinct, first = np.unique(costs, return_index=True)
+    return distinct[::-1][:count], indices[first[::-1][:count]]
+
+
+def _block_costliest(kernels: Kernels, block: Block, centers: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    xp = block.space.workspace.xp
+    best, indices = np.empty(0), np.empty(0, np.int64)
+    for slab, costs in own_costs(kernels, block, centers):
+        if block.weights is not None:
+            costs = costs * xp.astype(block.weights[slab] > 0, xp.float64)
+        glimpse = np.unique(np.concatenate([best, to_host(costs[: min(64 * count, costs.shape[0])])]))
+        places = xp.nonzero((costs > 0) & (costs >= float(glimpse[-count] if len(glimpse) >= count else 0)))[0]
+        found = to_host(xp.take(costs, places)), to_host(places) + (block.start + slab.start)
+        best, indices = _costliest(np.concatenate([best, found[0]]), np.concatenate([indices, found[1]]), count)
+    return best, indices
+
+
+def costliest_rows(rows: Rows, centers: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Costs and indices of up to `count` rows of positive weight that are furthest from their centres.
+
+    Their costs differ, so no two of them are the same point.
+    """
+    costs, indices = zip(*rows.map(_block_costliest, centers, count), strict=True)
+    return _costliest(np.concatenate(costs), np.concatenate(indices), count)
+
+
+def renumber(kernels: Kernels, block: Block, order: np.ndarray) -> None:
+    """Let cluster `order[j]` be called j. Leads stay valid; a row with a tie has none, so it is scanned again."""
+    work, marks = block.space.workspace, block.marked
+    xp = work.xp
+    names = work.put(np.argsort(order).astype(np.int32))
+    for slab in work.slabs(block.n):
+        marks.labels[slab] = xp.take(names, marks.labels[slab])
+    marks.clusters[...] = xp.take(marks.clusters, work.put(order), axis=0)
+    marks.centers = xp.take(marks.centers, work.put(order), axis=0)
+
+
+def _block_box(kernels: Kernels, block: Block) -> np.ndarray:
+    work = block.space.workspace
+    corners = [np.empty((0, block.X.shape[1]))]
+    for slab in work.slabs(block.n, block.X.shape[1]):
+        values = block.read(slab)
+        if block.weights is not None:
+            values = work.xp.take(values, work.xp.nonzero(block.weights[slab])[0], axis=0)
+        if values.shape[0]:
+            corners += [to_host(extreme(values, axis=0, keepdims=True)) for extreme in (work.xp.min, work.xp.max)]
+    found = np.concatenate(corners)
+    return np.stack([found.min(0), found.max(0)]) if len(found) else found
+
+
+def bounding_box(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest value in each column, over the rows of positive weight."""
+    corners = np.concatenate(rows.map(_block_box))
+    return corners.min(0), corners.max(0)

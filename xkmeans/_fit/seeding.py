@@ -1,0 +1,141 @@
+"""Where a descent starts."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, to_host
+from xkmeans._base.inputs import Columns, as_matrix
+from xkmeans._base.metrics import Metric
+from xkmeans._fit import passes
+from xkmeans._fit.partition import Partition
+from xkmeans._fit.sampling import Sample, sample_by_importance, sample_by_weight, weights_of
+from xkmeans._kernels.contract import Block
+from xkmeans._kernels.portable import PortableKernels
+from xkmeans._rows.base import Rows
+from xkmeans._rows.memory import MemoryRows
+from xkmeans._rows.survey import survey_block
+
+INITS = ("k-means++", "random", "uniform")
+_MOST_CANDIDATES = 512  # screened in one pass
+_FEW_CELLS = 30_000  # So few differences are quicker to compute than to screen.
+
+
+def sample_size(k: int) -> int:
+    return 8192 + 100 * k
+
+
+def working_sample(rows: Rows, k: int, rng: np.random.Generator) -> Sample:
+    """The rows that seeding and refinement work on: all of a small table, an importance sample of a large one."""
+    size = sample_size(k)
+    if rows.n <= 2 * size:
+        return Sample.whole(rows)
+    pilot = sample_by_weight(rows, size // 4, rng).rows
+    rough = Partition(rows, centers_at(pilot, greedy_seeds(pilot, min(k, pilot.n), rng, trials=2)))
+    return sample_by_importance(rough, size, rng)
+
+
+def centers_at(rows: Rows, indices: np.ndarray) -> np.ndarray:
+    """Centres on some of the rows, as float64 on the host."""
+    return rows.metric.positions(HOST.put(rows.take(indices), np.float64), np)
+
+
+def draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Indices drawn with replacement, in proportion to `mass`; none if it is all zero."""
+    running = np.cumsum(mass)
+    return running.searchsorted((1 - rng.random(count)) * running[-1]) if running[-1] > 1e-290 else np.empty(0, np.int64)
+
+
+def captures(rows: MemoryRows, centers: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every centre and row whose reference cost is below the row's in `costs`, with that cost. Sorted by centre."""
+    work, block, count = rows.work, rows.block, len(centers)
+    placed = work.put(centers)
+    if count * rows.n * rows.d <= _FEW_CELLS:
+        owners, which = (work.put(each) for each in np.divmod(np.arange(count * rows.n), rows.n))
+    else:
+        owners, which = rows.kernels.closer(block, placed, work.put(costs))
+    found = to_host(rows.kernels.costs(block, which, placed, owners))
+    owners, which = to_host(owners), to_host(which)
+    lower = found < costs[which]
+    return owners[lower], which[lower], found[lower]
+
+
+def greedy_seeds(rows: MemoryRows, k: int, rng: np.random.Generator, trials: int | None = None) -> np.ndarray:
+    """Greedy k-means++: for each centre, draw a few rows by their cost and keep the one that saves most.
+
+    One pass over the rows serves many centres. Candidates are drawn ahead, by the costs as they were, and each is
+    later accepted with the probability that its cost has kept. That is the same as drawing it afresh.
+    """
+    trials = trials or 2 + int(math.log(k))
+    weights = weights_of(rows)
+    chosen = draw_rows(weights, 1, rng).tolist()
+    costs = _costs_at(rows, chosen)
+    while len(chosen) < k:
+        ahead = max(1, min(k - len(chosen) + 1, 2 * len(chosen) // 3, _MOST_CANDIDATES // trials))
+        candidates = draw_rows(costs * weights, ahead * trials, rng)
+        if not len(candidates):  # Every distinct row is a centre already.
+            return np.array(chosen + chosen[:1] * (k - len(chosen)))
+        gates = rng.random(len(candidates)) * costs[candidates]
+        owners, which, found = captures(rows, centers_at(rows, candidates), costs)
+        edges = owners.searchsorted(np.arange(len(candidates) + 1)).tolist()
+        tried = 0
+        while len(chosen) < k:
+            accepted = tried + np.flatnonzero(gates[tried:] < costs[candidates[tried:]])[:trials]
+            if len(accepted) < trials and tried:
+                break
+            span = slice(edges[tried], edges[(tried := int(accepted[-1]) + 1)])
+            savings = np.maximum(costs[which[span]] - found[span], 0) * weights[which[span]]
+            best = accepted[np.bincount(owners[span], savings, tried)[accepted].argmax()]
+            won = slice(edges[best], edges[best + 1])
+            costs[which[won]] = np.minimum(costs[which[won]], found[won])
+            chosen.append(int(candidates[best]))
+    return np.array(chosen)
+
+
+def _costs_at(rows: MemoryRows, index: list[int]) -> np.ndarray:
+    slabs = passes.own_costs(rows.kernels, rows.block, centers_at(rows, np.array(index)))
+    return np.concatenate([to_host(costs) for _, costs in slabs])
+
+
+def random_rows(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Centres on k different rows, drawn by weight."""
+    size = 4 * k + 256
+    pool = (Sample.whole(rows) if rows.n <= 2 * size else sample_by_weight(rows, size, rng)).rows
+    chances = weights_of(pool) / weights_of(pool).sum()
+    drawn = rng.choice(pool.n, min(k, np.count_nonzero(chances)), replace=False, p=chances)
+    return centers_at(pool, np.resize(drawn, k))  # A repeated centre is empty, and so gets repaired.
+
+
+def uniform_points(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
+    return rows.metric.positions(rng.uniform(*passes.bounding_box(rows), size=(k, rows.d)), np)
+
+
+def called_centers(init: Callable[..., Any], rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Call `init(X, n_clusters, random_state)` as scikit-learn does, whatever it names the last argument."""
+    state = np.random.RandomState(rng.integers(1 << 32))
+    by_name = "random_state" in (names := inspect.signature(init).parameters) or len(names) < 3 or "kwargs" in names
+    return given_centers(init(rows.source, k, random_state=state) if by_name else init(rows.source, k, state), rows, k)
+
+
+def given_centers(init: Any, rows: Rows, k: int) -> np.ndarray:
+    """Check the centres that a user supplied."""
+    centers = checked_points(init, "init", rows.metric, rows.columns)
+    for axis, (wanted, what) in enumerate([(k, "clusters"), (rows.d, "features of the data")]):
+        if centers.shape[axis] != wanted:
+            raise ValueError(
+                f"The shape of the initial centers {centers.shape} does not match the number of {what} {wanted}: "
+                f"init must have shape ({k}, {rows.d})."
+            )
+    if np.abs(centers).max() > float(np.finfo(rows.dtype).max):
+        raise ValueError(f"init has values that do not fit X's dtype, {rows.dtype.__name__}.")
+    return centers
+
+
+def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
+    """A float64 host copy of a small table, checked as rows are."""
+    values = np.array(to_host(as_matrix(points, name, columns).values), np.float64, order="C")
+    survey_block(PortableKernels(metric, HOST), Block(values, HOST), name)
+    return values

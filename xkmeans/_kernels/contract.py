@@ -1,0 +1,174 @@
+"""What every kernel set does, and the records it does it with.
+
+Results never depend on which set ran: labels come from the reference cost, and sums are exact.
+Arrays other than `Block.X` are in the block's workspace, unless a docstring says otherwise.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, Array, Space, to_host
+from xkmeans._base.metrics import Metric
+
+SUM_LANES = 8  # Each limb of a `Tally` is padded to a multiple of this, for whole SIMD stores.
+
+
+@dataclass
+class Marks:
+    """What a block remembers between passes, so that it can skip rows whose label cannot have changed.
+
+    A row's lead is a lower bound on how much further its second-nearest centre is than its nearest. Each move
+    of the centres wears the leads down, by the same amount for all rows of a cluster. So the wear is totalled
+    per cluster, a row stores its lead plus the wear so far, and it is safe while that exceeds the total.
+    """
+
+    labels: Array  # int32; -1 before the first pass
+    leads: Array  # float32, in the screen's units
+    clusters: Array  # float64, (k, 3): the wear, then two columns that a kernel set may use as it likes
+    centers: Array  # float64, those of the last pass
+    share: float = 1.0  # of the rows, that the last pass scanned
+    plan: Any = None  # whatever else the kernel set keeps; picklable
+
+
+@dataclass
+class Block:
+    """Consecutive rows in one array."""
+
+    X: Array  # float32 or float64, never written to
+    space: Space
+    weights: Array | None = None  # float64
+    start: int = 0  # the place of the first row in the whole table
+    factors: Array | None = None  # float64; under cosine, what scales each row to length 1
+    largest: float = 0.0  # at least the largest magnitude in the rows as they are compared
+    marks: Marks | None = None
+
+    @property
+    def n(self) -> int:
+        return int(self.X.shape[0])
+
+    @property
+    def marked(self) -> Marks:
+        assert self.marks is not None, "the block has not been assigned"
+        return self.marks
+
+    def raw(self, which: slice | Array) -> Array:
+        """Some rows of `X`, in its own space."""
+        if isinstance(which, slice) or (self.space is HOST and not self.X.flags.c_contiguous):
+            return self.X[which, :]  # NumPy's `take` would first copy all of an array that is not row-major.
+        return self.space.xp.take(self.X, self.space.put(which, self.space.index_dtype), axis=0)
+
+    def stored(self, which: slice | Array) -> Array:
+        """Some rows of `X`, as float64 in the workspace."""
+        work = self.space.workspace
+        if self.space.name == "jax" and self.space.on_cpu:  # A view, where JAX would compile for each new shape.
+            return to_host(self.X)[which].astype(np.float64, copy=False)
+        return work.put(self.raw(which), work.xp.float64)
+
+    def read(self, which: slice | Array) -> Array:
+        """Some rows as they are compared with centres: float64, and of length 1 under cosine."""
+        rows = self.stored(which)
+        return rows if self.factors is None else rows * self.pick(self.factors, which)[:, None]
+
+    def pick(self, values: Array, which: slice | Array) -> Array:
+        """Some entries of a per-row vector."""
+        return values[which] if isinstance(which, slice) else self.space.workspace.xp.take(values, which)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a `Tally`: the limbs of the weighted row sums, those of the weight, and the row count."""
+
+    d: int
+    grid: tuple[float, ...]
+    weight_grid: tuple[float, ...]
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.grid), np.array(self.weight_grid)
+
+    @cached_property
+    def stride(self) -> int:
+        return -(-self.d // SUM_LANES) * SUM_LANES
+
+    @cached_property
+    def weights_at(self) -> int:
+        return len(self.grid) * self.stride
+
+    @cached_property
+    def width(self) -> int:
+        return self.weights_at + -(-(len(self.weight_grid) + 1) // SUM_LANES) * SUM_LANES
+
+
+@dataclass
+class Tally:
+    """The addable record of a pass: each cluster's exact sums, and what the pass changed."""
+
+    layout: Layout
+    table: Array  # float64, (k, layout.width); the row count is the last column
+    moved: int = 0  # rows of positive weight that changed cluster
+    gains: list[float] = field(default_factory=list)  # their sum is the cost that those moves saved
+
+    @classmethod
+    def empty(cls, layout: Layout, k: int, space: Space = HOST) -> "Tally":
+        return cls(layout, space.zeros((k, layout.width), space.xp.float64))
+
+    def add(self, other: "Tally") -> None:
+        self.table += other.table
+        self.moved += other.moved
+        self.gains += other.gains
+
+    def sums(self) -> Array:
+        d, stride = self.layout.d, self.layout.stride
+        return _join([self.table[:, at : at + d] for at in range(0, self.layout.weights_at, stride)])
+
+    def weights(self) -> Array:
+        return _join([self.table[:, self.layout.weights_at + limb] for limb in range(len(self.layout.weight_grid))])
+
+    def sizes(self) -> Array:
+        return self.table[:, -1]
+
+
+def _join(limbs: list[Array]) -> Array:
+    """Add limbs, finest first. The result of a single limb is a view that the next pass changes."""
+    total = limbs.pop()
+    while limbs:
+        total = total + limbs.pop()
+    return total
+
+
+class Kernels(Protocol):
+    """The hot operations, for one metric. Centres are float64, as `Metric.positions` gives them."""
+
+    name: str
+    metric: Metric
+
+    def extent(self, block: Block) -> tuple[float, float]:
+        """The largest magnitude in `X`, not finite if a cell is not, and the smallest above zero, or infinity."""
+
+    def nearest(self, block: Block, centers: Array, barred: Array | None = None) -> Array:
+        """Each row's nearest centre, as int32, other than the one that `barred` names for it."""
+
+    def assign(self, block: Block, centers: Array, tally: Tally) -> None:
+        """Bring `block.marks` up to date with `centers`, and add the rows that moved to `tally`."""
+
+    def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
+        """The reference cost of each of the rows `which` at its centre in `labels`, which is as long."""
+
+    def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
+        """Pairs (centre, row), sorted, among them all whose reference cost is below that row's in `costs`."""
+
+    def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
+        """`Metric.distance` from every row to every centre, right to within rounding."""
+
+    def close(self) -> None:
+        """Release threads and scratch memory."""
+
+
+def fresh_marks(block: Block, centers: Array) -> Marks:
+    work = block.space.workspace
+    xp = work.xp
+    clusters = work.zeros((centers.shape[0], 3), xp.float64)
+    return Marks(work.full(block.n, -1, xp.int32), work.zeros(block.n, xp.float32), clusters, centers)

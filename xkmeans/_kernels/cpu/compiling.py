@@ -1,0 +1,51 @@
+"""How kernels are compiled: once for each metric, and cached on disk."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba import njit, types
+from numba.extending import NativeValue, models, register_model, unbox
+
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.readiness import source_digest
+
+# Kernels allocate nothing, so they need no reference counts.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+helper = njit(no_cpython_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point. Its first argument must be a `Kind`."""
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # No folder for the cache is writable.
+        return njit(**_OPTIONS)(function)
+
+
+class _KindType(types.Dummy):
+    def __init__(self, p: float) -> None:
+        self.value = Metric("minkowski", p)
+        super().__init__(f"kind_{p}_{source_digest()}")
+
+
+register_model(_KindType)(models.OpaqueModel)
+
+
+@unbox(_KindType)
+def _unbox_kind(kind: Any, obj: Any, call: Any) -> Any:
+    return NativeValue(call.context.get_dummy_value())
+
+
+class Kind:
+    """A metric's term as a compile-time argument: `@emitted` functions receive it as a `Metric`.
+
+    Its type also names the source code, so the cache notices edits in any file that a kernel draws on.
+    """
+
+    def __init__(self, p: float) -> None:
+        self._numba_type_ = _KindType(p)
+
+
+kind_of = cache(Kind)

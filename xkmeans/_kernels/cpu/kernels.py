@@ -1,0 +1,223 @@
+"""`Kernels` for NumPy arrays: sets up the compiled passes, and picks the fastest screen that is precise enough."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, Array
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.bounds import stale_ratio
+from xkmeans._kernels.contract import Block, Tally, fresh_marks
+from xkmeans._kernels.cpu import passes, sweep
+from xkmeans._kernels.cpu.compiling import kind_of
+from xkmeans._kernels.cpu.records import (
+    CHUNK,
+    DIRECT,
+    EXPANDED,
+    INT16,
+    NOTHING,
+    Bounds,
+    Desk,
+    Ledger,
+    Panel,
+    Table,
+    frozen,
+)
+from xkmeans._kernels.cpu.target import GROUP, HAS_PAIR_DOT, TILE
+from xkmeans._kernels.cpu.team import Team
+from xkmeans._kernels.portable import PortableKernels
+from xkmeans._kernels.screen import Screen, plan_screen
+
+_NOT_APART = np.empty((0, 0), np.float32)
+_NO_TALLY = np.empty((0, 0))
+_NO_ROWS = np.empty(0, np.int64)
+_MOST_APART = 8192  # centres whose distances to one another are worth keeping
+
+
+@dataclass
+class Plan:
+    """How a block's next pass will run. Results do not depend on it; it adapts to what the last pass counted."""
+
+    screen: Screen
+    form: int
+    passes: int = 0
+    queue_from: int = 1  # the next pass in which rows queue by label
+
+    def learn(self, n: int, k: int, d: int, queued: bool, scanned: float, scored: float, rechecked: float) -> None:
+        self.passes += 1
+        if queued and scored > 0.75 * scanned * k and scanned > 0.25 * n and d > 8:
+            self.queue_from = 4 * self.passes  # Neither lists nor bounds gain; centres may spread out later.
+        # In cycles: what the rechecks cost, against what the next more precise form would add.
+        if self.form != DIRECT and rechecked * (4 * d + 100) > scored * d / (64 if self.form == INT16 else 32):
+            self.form += 1
+
+
+class NumbaKernels:
+    name = "numba"
+
+    def __init__(self, metric: Metric, n_threads: int) -> None:
+        self.metric, self.kind, self.team = metric, kind_of(metric.p), Team(n_threads)
+        self._term_work = 1 if metric.p == 2 else 2 * int(metric.p).bit_length() if metric.p % 1 == 0 else 400
+        self._shape = (0, 0)
+        self._desks: dict[int, tuple[Desk, Ledger]] = {}
+        self._tallies: dict[int, np.ndarray] = {}
+        self._marked: tuple[object, Table, Panel, Bounds] | None = None
+        self._apart = _NOT_APART
+
+    def close(self) -> None:
+        self.team.close()
+        self._desks, self._tallies, self._marked, self._apart = {}, {}, None, _NOT_APART
+
+    def extent(self, block: Block) -> tuple[float, float]:
+        X = block.X
+        if not X.flags.forc:
+            return PortableKernels(self.metric, HOST).extent(block)
+        cells = frozen(X.reshape(-1, order="A").view(f"u{X.itemsize}"))
+        found = np.zeros((self.team.size, 16), cells.dtype)
+        found[:, 1] -= 1
+        self.team.run(lambda job, t: passes.find_extent(self.kind, job, cells, found[t]), cells.size, 1 << 16, 8)
+        largest, smallest = np.array([found[:, 0].max(), (found[:, 1].min(keepdims=True) + 1)[0]]).view(X.dtype).tolist()
+        return largest, smallest or math.inf
+
+    def nearest(self, block: Block, centers: Array, barred: Array | None = None) -> Array:
+        k, d = centers.shape
+        labels = np.full(block.n, -1, np.int32) if barred is None else barred.copy()
+        form, table, panel = self._prepare(block, centers)
+        bounds = Bounds.of(labels, np.empty(0, np.float32), np.empty((k, 3)))
+
+        def call(job: np.ndarray, thread: int) -> None:
+            desk, ledger = self._desk(thread)
+            sums = (_NO_TALLY, NOTHING, NOTHING, 0)
+            sweep.sweep(self.kind, job, form, table, centers, panel, _NOT_APART, bounds, desk, ledger, sums)
+            ledger.counts[:] = 0
+
+        self._reserve(k, d)
+        self.team.run(call, block.n, CHUNK, self._scan_work(k, d))
+        return labels
+
+    def assign(self, block: Block, centers: Array, tally: Tally) -> None:
+        (k, d), n, kind, layout = centers.shape, block.n, self.kind, tally.layout
+        if block.marks is None:
+            block.marks = fresh_marks(block, centers)
+            block.marks.plan = Plan(plan_screen(block, centers, self.metric), self._first_form(k, d))
+        marks, plan = block.marks, block.marks.plan
+        if self._marked is None or self._marked[0] is not marks:
+            bounds = Bounds.of(marks.labels, marks.leads, marks.clusters)
+            self._marked = marks, self._table(block), Panel.of(plan.screen, k, d), bounds
+        _, table, panel, bounds = self._marked
+        self._reserve(k, d)
+
+        sweep.draw_centers(kind, centers, plan.form, panel)
+        queued = plan.passes >= plan.queue_from and 12 <= k <= min(_MOST_APART, n // TILE)
+        apart = self._measure_apart(panel, plan.form, k, d) if queued else _NOT_APART
+        sweep.wear_down(kind, centers, marks.centers, plan.screen.scale, stale_ratio(marks), apart, bounds)
+        marks.centers = centers
+        grids = layout.arrays
+
+        def call(job: np.ndarray, thread: int) -> None:
+            sums = (self._tally(thread, tally) if thread else tally.table, *grids, layout.weights_at)
+            sweep.sweep(kind, job, plan.form, table, centers, panel, apart, bounds, *self._desk(thread), sums)
+
+        # A pass can scan every row, whatever the last one did, so the share only decides how many threads start.
+        threads = self.team.run(call, n, CHUNK, self._scan_work(k, d), share=marks.share + 0.05)
+        counts = np.empty((threads, 6))
+        for thread in range(threads):
+            own = self._tally(thread, tally) if thread else _NO_TALLY
+            sweep.hand_in(kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts[thread])
+        gains, errors, *others = counts.T.tolist()
+        moved, scanned, scored, rechecked = map(sum, others)
+        tally.gains += gains + errors
+        tally.moved += int(moved)
+        marks.share = scanned / n
+        plan.learn(n, k, d, queued, scanned, scored, rechecked)
+
+    def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
+        table, d = self._table(block), centers.shape[1]
+        rows = (_NO_ROWS, which.start) if isinstance(which, slice) else (np.ascontiguousarray(which, np.int64), 0)
+        labels = frozen(np.ascontiguousarray(labels, np.int32))
+        costs = np.empty(len(labels))
+        self._reserve(1, d)
+
+        def call(job: np.ndarray, thread: int) -> None:
+            passes.find_costs(self.kind, job, table, rows, centers, labels, self._desk(thread)[0], costs)
+
+        self.team.run(call, len(labels), CHUNK // 4, 16 * d * self._term_work + 100)
+        return costs
+
+    def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
+        k, d = centers.shape
+        form, table, panel = self._prepare(block, centers)
+        flags = np.empty((k, -(-block.n // TILE)), np.uint32)
+        self._reserve(k, d)
+
+        def call(job: np.ndarray, thread: int) -> None:
+            passes.flag_closer(self.kind, job, form, table, costs, panel, self._desk(thread)[0], flags)
+
+        self.team.run(call, flags.shape[1], 16, TILE * self._scan_work(k, d))
+        count = int(np.bitwise_count(flags).sum())
+        owners, rows = np.empty(count, np.int32), np.empty(count, np.int64)
+        passes.list_flags(self.kind, flags, owners, rows)
+        return owners, rows
+
+    def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
+        table, (k, d) = self._table(block), centers.shape
+        spans = np.zeros((-(-k // passes.SPAN) * passes.SPAN, d))
+        spans[:k] = centers
+        spans = np.ascontiguousarray(spans.reshape(-1, passes.SPAN, d).transpose(0, 2, 1))
+        out = np.empty((block.n, k), dtype)
+
+        def call(job: np.ndarray, thread: int) -> None:
+            passes.find_distances(self.kind, job, table, spans, np.zeros((GROUP, d)), np.empty(GROUP * passes.SPAN), out)
+
+        self.team.run(call, block.n, 32 * GROUP, 4 * self._scan_work(k, d))
+        return out
+
+    def _table(self, block: Block) -> Table:
+        return Table.of(block, scale_sums=self.metric.center == "auto")
+
+    def _first_form(self, k: int, d: int) -> int:
+        if self.metric.p != 2 or d <= 4:
+            return DIRECT
+        return INT16 if HAS_PAIR_DOT and d >= 24 and k >= 24 else EXPANDED
+
+    def _scan_work(self, k: int, d: int) -> float:
+        return (k * self._term_work + 16) * (d + 3) + 200
+
+    def _prepare(self, block: Block, centers: Array) -> tuple[int, Table, Panel]:
+        """What a single pass needs."""
+        form = self._first_form(*centers.shape)
+        panel = Panel.of(plan_screen(block, centers, self.metric), *centers.shape)
+        sweep.draw_centers(self.kind, centers, form, panel)
+        return form, self._table(block), panel
+
+    def _measure_apart(self, panel: Panel, form: int, k: int, d: int) -> np.ndarray:
+        tiles = -(-k // TILE)
+        if len(self._apart) != k:
+            self._apart = np.empty((k, tiles * TILE), np.float32)
+
+        def call(job: np.ndarray, thread: int) -> None:
+            sweep.measure_apart(self.kind, job, form, panel, d, self._desk(thread)[0], self._apart)
+
+        self.team.run(call, tiles, 1, TILE * self._scan_work(k, d))
+        return self._apart
+
+    def _reserve(self, k: int, d: int) -> None:
+        """Drop scratch memory that cannot serve `k` centres of `d` columns."""
+        if self._shape[0] < k or self._shape[1] != d:
+            self._shape, self._desks = (max(k, 32), d), {}
+
+    def _desk(self, thread: int) -> tuple[Desk, Ledger]:
+        if thread not in self._desks:
+            self._desks[thread] = Desk.of(*self._shape), Ledger.of(self._shape[0])
+        return self._desks[thread]
+
+    def _tally(self, thread: int, like: Tally) -> np.ndarray:
+        """A thread's own sums, which `hand_in` leaves at zero."""
+        if thread not in self._tallies or self._tallies[thread].shape != like.table.shape:
+            self._tallies[thread] = np.zeros_like(like.table)
+        return self._tallies[thread]
+
+
+def cache_folder() -> str | None:
+    return sweep.sweep.stats.cache_path

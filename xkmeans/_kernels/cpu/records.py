@@ -1,0 +1,148 @@
+"""The bundles of arrays that kernels take. Kernels allocate nothing, so all scratch memory is made here."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from xkmeans._kernels.contract import Block
+from xkmeans._kernels.cpu.target import GROUP, TILE
+from xkmeans._kernels.screen import Screen
+
+# Forms of the screen, from fastest to most precise.
+INT16, EXPANDED, DIRECT = range(3)
+INT16_NORM = 32000.0  # Rows and centres are scaled to this length, so their dot product fits an int32.
+
+# What a thread counts in `Desk.counts`.
+GAIN, GAIN_ERROR, MOVED, SCANNED, SCORED, RECHECKED = range(6)
+
+# Columns of `Marks.clusters`. Of a cluster's rows, none is further than RADIUS or has a stored lead above TOP.
+WEAR, RADIUS, TOP = range(3)
+
+CHUNK = 2048  # rows that a thread claims at a time
+BATCH = 64  # pairs whose reference costs are computed in one go
+
+NOTHING = np.empty(0)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Numba compiles apart for read-only and writable arrays, so users' arrays are all the first."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+_NO_VALUES = frozen(NOTHING)
+
+
+class Table(NamedTuple):
+    """A `Block`. An empty vector stands for ones."""
+
+    X: np.ndarray
+    factors: np.ndarray
+    weights: np.ndarray
+    sum_factors: np.ndarray  # what scales a row before it is added to its cluster's sum
+
+    @classmethod
+    def of(cls, block: Block, scale_sums: bool) -> "Table":
+        factors, weights = (
+            _NO_VALUES if each is None else frozen(np.ascontiguousarray(each)) for each in (block.factors, block.weights)
+        )
+        return cls(frozen(block.X), factors, weights, factors if scale_sums else _NO_VALUES)
+
+
+class Panel(NamedTuple):
+    """The centres as the screen sees them."""
+
+    scale: np.floating  # its type is that of the arithmetic which makes images
+    origin: np.ndarray
+    slack: np.ndarray
+    images: np.ndarray  # (k, d, padded to even)
+    packed: np.ndarray  # the images in int16, two to an int32
+    units: np.ndarray  # what one int16 step is worth, times -2
+    norms: np.ndarray  # squared
+    everyone: np.ndarray  # 0 .. k - 1, padded for a whole group
+
+    @classmethod
+    def of(cls, screen: Screen, k: int, d: int) -> "Panel":
+        kind = np.float32 if screen.narrow else np.float64
+        pairs = (d + 1) // 2
+        return cls(
+            kind(screen.scale),
+            screen.origin.astype(kind),
+            np.array(screen.slack, np.float32),
+            np.zeros((k, 2 * pairs), np.float32),
+            np.empty((k, pairs), np.int32),
+            np.empty(k, np.float32),
+            np.empty(k, np.float32),
+            np.arange(k + GROUP, dtype=np.int32) % k,
+        )
+
+
+class Desk(NamedTuple):
+    """One thread's scratch memory for scanning a tile. The first three hold a row in each lane."""
+
+    tile: np.ndarray
+    packed: np.ndarray
+    scores: np.ndarray
+    lanes: np.ndarray  # see the names below
+    winners: np.ndarray
+    shortlist: np.ndarray
+    pair_rows: np.ndarray
+    pair_labels: np.ndarray
+    pair_costs: np.ndarray
+
+    @classmethod
+    def of(cls, k: int, d: int) -> "Desk":
+        sizes = [(d + 1) * TILE, (d + 1) // 2 * TILE, (k + GROUP) * TILE, 8 * TILE]
+        memory = np.zeros(sum(sizes) + 16, np.float32)
+        start = -memory.__array_interface__["data"][0] % 64 // 4  # A vector that straddles cache lines loads slowly.
+        tile, packed, scores, lanes = (memory[(start := start + size) - size : start] for size in sizes)
+        return cls(
+            tile, packed.view(np.int32), scores, lanes,
+            np.zeros(TILE, np.int32), np.zeros(k + GROUP, np.int32),
+            np.zeros(2 * BATCH, np.int64), np.zeros(2 * BATCH, np.int32), np.zeros(2 * BATCH),
+        )  # fmt: skip
+
+
+# Offsets in `Desk.lanes` of what is known about each row of the tile.
+NORM, MARGIN, UNIT_STEP, OWN, UPPER, LEAD, CEILING = (place * TILE for place in range(7))
+
+
+class Ledger(NamedTuple):
+    """One thread's queues and findings in a pass."""
+
+    unsafe: np.ndarray  # the rows of a chunk that need a scan
+    queues: np.ndarray  # rows waiting for a full tile, by label
+    lengths: np.ndarray
+    movers: np.ndarray  # (3, ...): row, old label, new label
+    counts: np.ndarray
+    extremes: np.ndarray  # (k, 3), like `Marks.clusters`
+    touched: np.ndarray  # clusters whose sums this thread changed
+
+    @classmethod
+    def of(cls, k: int) -> "Ledger":
+        return cls(
+            np.empty(CHUNK, np.int64), np.empty((k + 1, TILE), np.int64), np.zeros(k + 1, np.int64),
+            np.empty((3, BATCH), np.int64), np.zeros(6), np.zeros((k, 3)), np.zeros(k, np.bool_),
+        )  # fmt: skip
+
+
+class Bounds(NamedTuple):
+    """`Marks` as arrays, and this pass's thresholds. Without leads, a pass only labels."""
+
+    labels: np.ndarray
+    leads: np.ndarray
+    clusters: np.ndarray
+    limits: np.ndarray
+    bases: np.ndarray
+    drift: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, leads: np.ndarray, clusters: np.ndarray) -> "Bounds":
+        k = len(clusters)
+        padded = -(-k // TILE) * TILE
+        return cls(
+            labels, leads, clusters,
+            np.full(k + 1, math.inf, np.float32), np.zeros(k, np.float32), np.zeros(padded, np.float32),
+        )  # fmt: skip

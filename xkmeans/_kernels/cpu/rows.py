@@ -1,0 +1,141 @@
+"""SIMD code that reads rows of a table in any memory order: transposed, for exact costs, and into exact sums."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import SUM_LANES
+from xkmeans._kernels.cpu.simd import (
+    F64,
+    I32,
+    Memory,
+    Value,
+    Variable,
+    bits,
+    builder,
+    call_named,
+    constant,
+    emitted,
+    joined,
+    least,
+    shuffle,
+    steps,
+    vector,
+    when,
+    where,
+)
+from xkmeans._kernels.cpu.target import LANES
+
+PAIRS = max(4, LANES // 2)  # reference costs computed together, one in each float64 lane
+_WIDTH = 4  # columns transposed together
+
+
+def row_start(matrix: Memory, row: Value) -> Memory:
+    return matrix + row * (matrix.shape[1] if matrix.layout == "C" else matrix.strides[0])
+
+
+def _transposed(starts: list[Memory], first: Value) -> list[Value]:
+    """_WIDTH columns of contiguous rows. Pieces of 16 bytes are joined, then shuffled within those 16 bytes."""
+    piece, lanes = 128 // bits(starts[0].kind), len(starts)
+    columns = []
+    for offset in range(0, _WIDTH, piece):
+        vectors = [joined([start.load(first + offset, piece) for start in starts[at::piece]]) for at in range(piece)]
+        for _ in range(piece // 2):  # Interleaving two halves, log2(piece) times over, is a transposition.
+            vectors = [
+                shuffle(a, b, [at + half + i // 2 + i % 2 * lanes for at in range(0, lanes, piece) for i in range(piece)])
+                for a, b in zip(vectors[: piece // 2], vectors[piece // 2 :], strict=True)
+                for half in (0, piece // 2)
+            ]
+        columns += vectors
+    return columns
+
+
+def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, list[list[Value]]]]:
+    """Loop over the columns of equally wide matrices, from left to right, with the given rows in the lanes.
+
+    Yields the first column's number and a few vectors for each source. The body is written twice: for
+    _WIDTH columns at a time, and for those that remain.
+    """
+    d = sources[0][0].shape[1]
+    starts = [[row_start(matrix, row) for row in rows] for matrix, rows in sources]
+
+    def gathered(matrix: Memory, rows: list[Memory], column: Value) -> Value:
+        return vector([row[column if matrix.layout == "C" else column * matrix.strides[1]] for row in rows])
+
+    pairs = [(matrix, rows) for (matrix, _), rows in zip(sources, starts, strict=True)]
+    for first in steps(0, d & -_WIDTH, _WIDTH):
+        yield first, [
+            _transposed(rows, first) if matrix.layout == "C" else [gathered(matrix, rows, first + at) for at in range(_WIDTH)]
+            for matrix, rows in pairs
+        ]
+    for first in steps(d & -_WIDTH, d):
+        yield first, [[gathered(matrix, rows, first)] for matrix, rows in pairs]
+
+
+def row_factors(factors: Memory, rows: list[Value], times: Value) -> Value:
+    """A vector of `times` by each row's factor, where there are factors."""
+    result = Variable(times.splat(len(rows)))
+    with when(factors.size > 0):
+        result.value *= vector([factors[row] for row in rows])
+    return result.value
+
+
+@emitted()
+def reference_costs(metric: Metric, table: Any, centers: Memory, count: Value, desk: Any) -> None:
+    """The reference cost of the desk's first `count` pairs of a row and a label."""
+    for first in steps(0, count, PAIRS):
+        places = [least(first + lane, count - 1) for lane in range(PAIRS)]
+        rows = [desk.pair_rows[place] for place in places]
+        labels = [desk.pair_labels[place].to(first.kind) for place in places]
+        factors = row_factors(table.factors, rows, constant(1.0, F64))
+        total = Variable(constant(0.0, F64, PAIRS))
+        for _, columns in for_columns((table.X, rows), (centers, labels)):
+            for row, center in zip(*columns, strict=True):
+                total.value += metric.term(row.to(F64) * factors - center)
+        desk.pair_costs[first] = total.value
+
+
+def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
+    """Some columns of one row as float64, with zeros past its end."""
+    start, d = row_start(matrix, row), matrix.shape[1]
+    inside = constant(list(range(lanes)), I32) < (d - first).to(I32)
+    if matrix.layout != "C":
+        cells = vector([start[least(first + lane, d - 1) * matrix.strides[1]] for lane in range(lanes)])
+        return where(inside, cells, 0.0).to(F64)
+    zeros = constant(0.0, matrix.kind, lanes).code
+    address = builder().bitcast((start + first).pointer, zeros.type.as_pointer())
+    name = f"llvm.masked.load.v{lanes}f{bits(matrix.kind)}.p0"
+    return call_named(name, zeros.type, address, I32(bits(matrix.kind) // 8), inside.code, zeros).to(F64)
+
+
+@emitted()
+def move_values(table: Any, row: Value, multiplier: Value, grid: Memory, source: Memory, target: Memory) -> None:
+    """Split a scaled row on the grid, as `exact.split` does, and move its parts between two rows of a tally."""
+    d = table.X.shape[1]
+    stride = (d + (SUM_LANES - 1)) & -SUM_LANES
+    for first in steps(0, d, SUM_LANES):
+        rest = Variable(load_part(table.X, row, first, SUM_LANES) * multiplier)
+        for limb in steps(0, grid.size):
+            part = (rest.value + grid[limb]) - grid[limb]
+            rest.value -= part
+            place = limb * stride + first
+            target[place] = target.load(place, SUM_LANES) + part
+            with when(source.size > 0):
+                source[place] = source.load(place, SUM_LANES) - part
+
+
+@emitted()
+def prefetch_row(table: Any, row: Value) -> None:
+    """Start loading the first lines of a row; the processor follows on from there by itself."""
+    if table.X.layout == "C":
+        start = row_start(table.X, row)
+        start.prefetch(0)
+        start.prefetch(least(table.X.shape[1] - 1, 512 // bits(start.kind)))
+
+
+@emitted(types.int64)
+def lowest_bit(flags: Value) -> Value:
+    return call_named("llvm.cttz.i64", flags.code.type, flags.code, ir.IntType(1)(1))

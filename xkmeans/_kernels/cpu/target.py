@@ -1,0 +1,26 @@
+"""What the processor offers, and the tile sizes that follow from it."""
+
+from llvmlite import ir
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+
+from xkmeans._kernels.cpu.simd import I16, I32, Value, call_named
+
+_flags = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_features = {flag[1:] for flag in _flags.split(",") if flag.startswith("+")}
+_AVX512 = "avx512bw" in _features
+_AVX2 = "avx2" in _features or (not _flags and config.CPU_NAME in ("haswell", "skylake", "znver2", "znver3"))
+_NEON = "neon" in _features
+
+LANES = 16 if _AVX512 else 8 if _AVX2 else 4  # float32 values in a register
+VECTORS = 4 if _NEON else 2  # registers of rows that share each loaded centre value
+TILE = LANES * VECTORS  # rows scanned together, one in each lane
+GROUP = 8 if _AVX512 else 6  # centres scanned together: VECTORS * GROUP accumulators fill most registers
+HAS_PAIR_DOT = _AVX2  # whether `pair_dot` can be used
+
+
+def pair_dot(total: Value, left: Value, right: Value) -> Value:
+    """Add to each int32 lane the dot product of the two int16 pairs in that lane."""
+    name = "llvm.x86.avx512.pmaddw.d.512" if _AVX512 else "llvm.x86.avx2.pmadd.wd"
+    products = call_named(name, ir.VectorType(I32, LANES), left.view(I16).code, right.splat(LANES).view(I16).code)
+    return total + products  # LLVM merges the two into one instruction where there is VNNI.

@@ -1,0 +1,98 @@
+"""The one place that decides where a call computes, and with which kernels."""
+
+import os
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, Array, Space, space_of
+from xkmeans._base.checks import check_choice, check_count
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels import readiness
+from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.portable import PortableKernels
+
+# Work is counted in multiply-adds. The portable kernels do this much in the time that a compile takes, or less.
+_PATIENCE = 1e10
+_WORK_PER_CALL = 1e8  # what even the smallest call costs them
+_waited = [0.0]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A user's `backend`, `kernels` and `n_threads`."""
+
+    backend: str | None = None
+    kernels: str = "auto"
+    n_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("backend", self.backend, (None, "numpy", "cupy", "auto"))
+        check_choice("kernels", self.kernels, ("auto", "portable", "tuned"))
+        if self.n_threads is not None:
+            check_count("n_threads", self.n_threads)
+
+    def place(self, X: Array, work: float) -> Space:
+        """Where to compute on `X`, for a call of about `work` multiply-adds."""
+        space = space_of(X)
+        if self.backend == "cupy":
+            return space if space.name == "cupy" else _cupy_space()
+        if self.backend == "numpy" or (space.on_cpu and self.kernels != "portable"):
+            return HOST
+        return space
+
+    def kernels_for(self, X: Array, space: Space, metric: Metric, work: float) -> Kernels:
+        """The kernels for rows like `X`, once they are in `space`."""
+        if self.kernels != "portable" and space is HOST:
+            tuned = replace(self, n_threads=self.n_threads or default_threads())._numba_kernels(X, metric, work)
+            if tuned is not None:
+                return tuned
+        elif self.kernels == "tuned":
+            raise ValueError(f"There are no tuned kernels for {space.name} arrays on {space.device}; use kernels='auto'.")
+        return PortableKernels(metric, space)
+
+    def _numba_kernels(self, X: np.ndarray, metric: Metric, work: float) -> Kernels | None:
+        layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
+        variant = f"f{X.itemsize}{layout}{metric.p:g}"
+        ready = readiness.is_ready(variant)
+        if self.kernels == "auto" and not ready:
+            _waited[0] += work + _WORK_PER_CALL
+            if _waited[0] < _PATIENCE:
+                return None
+        module = _import_numba_kernels() if self.kernels == "auto" else _import_numba_kernels.__wrapped__(required=True)
+        if module is None:
+            return None
+        kernels: Kernels = module.NumbaKernels(metric, self.n_threads)
+        readiness.note_ready(variant, module.cache_folder())
+        return kernels
+
+
+@cache
+def _import_numba_kernels(required: bool = False) -> Any:
+    try:
+        from xkmeans._kernels.cpu import kernels
+    except ImportError as error:
+        if required:
+            raise ValueError(f"kernels='tuned' needs Numba, which cannot be imported: {error}") from error
+        warnings.warn(f"Numba cannot be imported ({error}), so the slower portable kernels run.", stacklevel=2)
+        return None
+    return kernels
+
+
+def _cupy_space() -> Space:
+    try:
+        import cupy
+
+        return space_of(cupy.zeros(1))
+    except Exception as error:
+        raise RuntimeError(f"backend='cupy' needs CuPy and an NVIDIA GPU: {error}") from error
+
+
+def default_threads() -> int:
+    """The cores that this process may run on, or OMP_NUM_THREADS if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores

@@ -1,0 +1,117 @@
+"""The portable screen: float32 scores on the device that holds the rows, with the bounds of `screen`.
+
+Scores are laid out centres by rows, so that every reduction runs along whole vectors of rows.
+"""
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, Array, Space
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import Block
+from xkmeans._kernels.screen import TINY, UNIT, Screen, cost_to_beat, dot_error, lower_distance, upper_distance
+
+_FAR = 2.0**100  # Above every score.
+_TAG_STEP = _FAR * 2.0**-23  # The float32 spacing there: _FAR + j * _TAG_STEP holds the label j exactly.
+
+
+def matmul_unit(space: Space) -> float:
+    """The relative error of a product in this space's float32 matmul.
+
+    Settings such as CUPY_TF32, autocast or JAX's default precision make it drop bits of its input.
+    """
+    if space is HOST:
+        return UNIT
+    xp = space.xp
+    probe = space.full((256, 256), 1 + 2.0**-22, xp.float32)
+    product = probe @ xp.eye(256, dtype=xp.float32, device=space.device)
+    return UNIT if product.dtype == xp.float32 and bool(xp.all(product == probe)) else 2.0**-6
+
+
+class Scorer:
+    """Screens rows of one block against one set of centres."""
+
+    def __init__(self, block: Block, centers: Array, screen: Screen, metric: Metric, unit: float) -> None:
+        self.block, self.screen, self.metric = block, screen, metric
+        self.space = space = block.space
+        self.work = space.workspace
+        xp = space.xp
+        k, d = centers.shape
+        self.rows_at_once = max(16, space.slab_cells // max(k, d // 4, 8))
+        self.origin = space.put(screen.origin, xp.float32)
+        self.centers = space.put(centers * screen.scale - screen.origin, xp.float32)
+        self.tags = xp.astype(space.arange(0, k), xp.float32)[:, None] * _TAG_STEP + _FAR
+        self.kappa = 0.0
+        if metric.p == 2:
+            self.norms = xp.sum(self.centers * self.centers, axis=1)[:, None]
+            self.centers = self.centers * -2
+            if unit > UNIT and space.widest_float == xp.float64:  # No setting degrades a float64 matmul.
+                self.centers, unit = xp.astype(self.centers, xp.float64), UNIT
+            self.kappa = dot_error(d, unit)
+
+    def nearest(self, rows: Array, barred: Array | None) -> tuple[Array, Array, Array, Array | None]:
+        """Labels, leads, which rows are in doubt, and for those the centres that may be nearest (rows by centres)."""
+        xp, slack, metric = self.space.xp, self.screen.slack, self.metric
+        m = rows.shape[0]
+        scores, norms, margin = self._scores(rows)
+        if barred is not None:
+            barred = xp.astype(self._padded(barred), xp.float32) * _TAG_STEP + _FAR
+            scores += xp.astype(self.tags == barred, xp.float32) * _FAR
+        best = xp.min(scores, axis=0)
+        offset = norms * (1 - self.kappa) if self.kappa else 0.0
+        cost = best + offset
+        if self.kappa:  # Undo the lowering twice, with |c|^2 <= 2 |y|^2 + 2 cost for the unknown centre.
+            cost = (xp.abs(cost) + 6 * self.kappa * norms) * (1 / max(1 - 4 * self.kappa, UNIT))
+        upper = upper_distance(cost, margin, slack, metric)
+        ceiling = xp.clip(cost_to_beat(upper, margin, slack, metric), max=_FAR / 2)
+        contenders = scores <= ceiling - offset
+        tagged = xp.astype(contenders, xp.float32)
+        tagged *= self.tags
+        labels = xp.astype((xp.max(tagged, axis=0) - _FAR) * (1 / _TAG_STEP), xp.int32)
+        doubtful = xp.sum(tagged, axis=0) >= 2 * _FAR
+        tagged += scores
+        second = xp.clip(xp.min(tagged, axis=0) + offset, min=0.0)
+        leads = xp.where(doubtful, xp.zeros_like(upper), lower_distance(second, margin, slack, metric) - upper)
+        labels, leads, doubtful = (self._fetch(each, m) for each in (labels, leads, doubtful))
+        places = self.work.xp.nonzero(doubtful)[0]
+        if places.shape[0] == 0:
+            return labels, leads, doubtful, None
+        contenders = xp.take(contenders, self._padded(places), axis=1).T
+        return labels, leads, doubtful, self._fetch(contenders, places.shape[0])
+
+    def within(self, rows: Array, costs: Array) -> Array:
+        """Centres by rows: whether the reference cost may be below the row's in `costs`."""
+        xp = self.space.xp
+        scores, norms, margin = self._scores(rows)
+        reach = self._padded(self.work.xp.astype(self.metric.root(costs) * self.screen.scale, self.work.xp.float32))
+        ceiling = cost_to_beat(xp.clip(reach, max=2.0**62), margin, self.screen.slack, self.metric)
+        offset = norms * (1 - self.kappa) if self.kappa else 0.0
+        return self.work.put(scores <= ceiling - offset)[:, : rows.shape[0]]
+
+    def _scores(self, rows: Array) -> tuple[Array, Array, Array]:
+        """Scores, the rows' own costs at the origin, and their margins."""
+        xp, block, screen, metric = self.space.xp, self.block, self.screen, self.metric
+        if screen.narrow and block.factors is None:
+            images = block.raw(self._padded(rows)) * screen.scale - self.origin
+        else:
+            images = self._padded(self.work.xp.astype(block.read(rows) * screen.scale - screen.origin, self.work.xp.float32))
+        d = images.shape[1]
+        if self.kappa:
+            norms = xp.vecdot(images, images) + d * TINY
+            scores = xp.astype(self.centers @ xp.astype(images, self.centers.dtype, copy=False).T, xp.float32, copy=False)
+            scores += self.norms * (1 - self.kappa)
+        else:
+            norms = xp.sum(metric.term(images), axis=1)
+            scores = sum(metric.term(images[:, f] - self.centers[:, f : f + 1]) for f in range(d))
+        return scores, norms, metric.root(norms) * screen.slack.per_norm + screen.slack.absolute
+
+    def _padded(self, array: Array) -> Array:
+        """A workspace array on the device. JAX compiles for each shape, so there it is lengthened to one of a few."""
+        if self.space.name == "jax" and isinstance(array, np.ndarray):
+            size = max(256, 4 ** -(-(len(array) - 1).bit_length() // 2))
+            array = np.resize(array, (size, *array.shape[1:]))
+        is_index = self.work.xp.isdtype(array.dtype, "integral")
+        return self.space.put(array, self.space.index_dtype if is_index else None)
+
+    def _fetch(self, array: Array, m: int) -> Array:
+        """The first `m` rows of a device array, writable in the workspace."""
+        return array if self.work is self.space else self.work.put(array)[:m].copy()

@@ -1,0 +1,71 @@
+"""What the fit may ask of a table, wherever its rows live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from xkmeans._base.arrays import Array, Space
+from xkmeans._base.inputs import Columns
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import Kernels, Tally
+from xkmeans._rows.survey import Survey
+
+T = TypeVar("T")
+
+
+class Rows(ABC):
+    """A checked table, as a sequence of blocks. Each block keeps its `marks` from one pass to the next."""
+
+    n: int
+    d: int
+    dtype: type[np.floating]  # of centres and distances
+    columns: Columns | None
+    source: Any  # the table as a callable `init` receives it
+    home: Space  # where results go
+    space: Space  # where the kernels compute
+    kernels: Kernels
+    survey: Survey
+
+    @property
+    def metric(self) -> Metric:
+        return self.kernels.metric
+
+    @property
+    def work(self) -> Space:
+        """Where centres and tallies are kept during a fit."""
+        return self.space.workspace
+
+    @abstractmethod
+    def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
+        """`operation(kernels, block, *arguments)` for each block that has rows, in order. Results must be small."""
+
+    @abstractmethod
+    def assign(self, centers: Array, tally: Tally) -> None:
+        """`Kernels.assign` on each block."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Drop the marks of every block."""
+
+    @abstractmethod
+    def take(self, indices: np.ndarray) -> Array:
+        """The rows at `indices`, as they are stored, in one array of `space`."""
+
+    @abstractmethod
+    def labels(self) -> Array:
+        """The labels in the marks, as the user receives them."""
+
+    @abstractmethod
+    def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
+        """Like `map` for an operation that returns an entry for each row, joined as the user receives them."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.kernels.close()
+
+

@@ -1,0 +1,116 @@
+"""The first pass over a table: it refuses bad cells and weights, and finds the range that exact sums must cover."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xkmeans._base.arrays import to_host
+from xkmeans._base.exact import Total, grid_for
+from xkmeans._base.inputs import Columns, cell_name
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import Block, Kernels, Layout
+
+# Costs, and weighted sums of them, must stay within float64. For p > 2 the limit applies to a value's p-th power.
+_VALUE_DIGITS = 200
+_WEIGHT_LIMIT = 1e80
+
+
+def value_limit(metric: Metric) -> float:
+    """The largest magnitude that a cell may have; the largest of a table may not be below its inverse."""
+    return 10 ** (_VALUE_DIGITS / max(metric.p, 2))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The addable record of that pass."""
+
+    n: int
+    largest: float  # magnitude of a cell
+    finest: float  # every cell is a multiple of this
+    heaviest: float
+    lightest: float  # weight above zero
+    weight: Total
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.n + other.n,
+            max(self.largest, other.largest),
+            min(self.finest, other.finest),
+            max(self.heaviest, other.heaviest),
+            min(self.lightest, other.lightest),
+            self.weight + other.weight,
+        )
+
+    def check_for_fit(self, metric: Metric) -> None:
+        """Refuse what only the whole table can show."""
+        if self.heaviest == 0:
+            raise ValueError("sample_weight is zero for every row; at least one weight must be above zero.")
+        if self.heaviest < 1 / _WEIGHT_LIMIT:
+            raise ValueError(f"The largest sample_weight is below the limit of {1 / _WEIGHT_LIMIT:g}. Rescale the weights.")
+        if 0 < self.largest < 1 / value_limit(metric):
+            raise ValueError(f"The largest value in X is below the limit of {1 / value_limit(metric):g}. Rescale X.")
+
+    def layout(self, d: int, metric: Metric) -> Layout:
+        """Limbs enough for exact sums of these rows and weights."""
+        unit = self.lightest == self.heaviest == 1
+        largest, finest = self.largest, self.finest
+        if metric.unit_rows and metric.center == "auto":
+            largest, finest = 1.5, 2.0**-56  # A centre has length 1 too, so finer bits would not show in it.
+        elif not unit:
+            finest *= 2.0**-53  # A product with a weight fills a float64.
+        grid = grid_for(largest * self.heaviest, finest * self.lightest, self.n)
+        return Layout(d, grid, grid_for(self.heaviest, 1.0 if unit else math.ulp(self.lightest), self.n))
+
+
+def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Columns | None = None) -> Survey:
+    """Check a block, and fill in its `largest` and `factors`."""
+    limit = value_limit(kernels.metric)
+    largest, smallest = kernels.extent(block)
+    if not largest <= limit:
+        _refuse_cell(block, limit, name, columns)
+    block.largest = largest
+    if kernels.metric.unit_rows:
+        scale_to_unit(kernels, block, name)
+    finest = math.ulp(smallest) * (2.0**29 if block.X.dtype == block.space.xp.float32 else 1.0)
+    if block.weights is None:
+        return Survey(block.n, largest, finest, 1.0, 1.0, Total({0: block.n}))
+
+    work, weights = block.space.workspace, block.weights
+    lightest, heaviest = float(work.xp.min(weights)), float(work.xp.max(weights))
+    if not 0 <= lightest <= heaviest <= _WEIGHT_LIMIT:
+        row = int(work.xp.nonzero(~((weights >= 0) & (weights <= _WEIGHT_LIMIT)))[0][0])
+        raise ValueError(
+            f"sample_weight is {_spelled(float(weights[row]))} at row {block.start + row}; "
+            f"a weight cannot be negative, missing or above {_WEIGHT_LIMIT:g}."
+        )
+    if lightest == 0:
+        lightest = float(work.xp.min(weights[weights > 0])) if heaviest else math.inf
+    return Survey(block.n, largest, finest, heaviest, lightest, Total.of(weights, work))
+
+
+def scale_to_unit(kernels: Kernels, block: Block, name: str = "X") -> None:
+    """Give a block the factors that scale its rows to length 1."""
+    work = block.space.workspace
+    xp = work.xp
+    block.factors = None
+    origin = work.zeros((1, block.X.shape[1]), xp.float64)
+    squares = kernels.costs(block, slice(0, block.n), origin, work.zeros(block.n, xp.int32))
+    if not float(xp.min(squares)) > 1e-290:
+        row = block.start + int(xp.argmin(squares))
+        raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
+    block.factors, block.largest = 1 / xp.sqrt(squares), 1.0
+
+
+def _spelled(value: float) -> str:
+    return "NaN" if math.isnan(value) else f"{value:g}".replace("inf", "infinity")
+
+
+def _refuse_cell(block: Block, limit: float, name: str, columns: Columns | None) -> None:
+    for slab in block.space.workspace.slabs(block.n, block.X.shape[1]):
+        values = to_host(block.stored(slab))
+        for row, column in np.argwhere(~(np.abs(values) <= limit))[:1].tolist():
+            value = values[row, column]
+            advice = f"the limit is {limit:g}. Rescale it" if math.isfinite(value) else "fill or drop it first"
+            place = cell_name(block.start + slab.start + row, column, columns)
+            raise ValueError(f"{name} contains {_spelled(value)} at {place}; {advice}.")
