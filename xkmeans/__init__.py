@@ -24,7 +24,12 @@ __all__ = [
 # Names whose modules load large libraries, and so wait for their first use.
 _LAZY = {
     "KMeans": "_front.estimators",
+    "MiniBatchKMeans": "_front.estimators",
+    "TableClustering": "_tables.api",
+    "backends": "_kernels.backends",
+    "cluster_table": "_tables.api",
     "kmeans_plusplus": "_front.estimators",
+    "load": "_tables.api",
 }
 
 

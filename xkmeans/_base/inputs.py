@@ -30,8 +30,7 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix
 
     Values are not read here: the first pass over the rows checks them, where they live.
     """
-    if _is_instance(X, "scipy.sparse", "sparray", "spmatrix") or getattr(X, "is_sparse", False) is True:
-        raise TypeError(f"{name} is sparse, and xkmeans needs dense data. Convert it, as with {name}.toarray().")
+    refuse_sparse(X, name)
     names = None
     if hasattr(X, "columns"):
         X, names = _from_frame(X, name, columns)
@@ -50,6 +49,16 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix
             return Matrix(to_host(X).astype(np.float64), space, np.float32, names)
         X = xp.astype(X, xp.float32 if small else xp.float64)
     return Matrix(X, space, np.float64 if space.widest_float == xp.float64 else np.float32, names)
+
+
+def refuse_sparse(X: Any, name: str) -> None:
+    if hasattr(type(X), "nnz") or (space_of(X).name == "torch" and "sparse" in str(X.layout)):
+        raise TypeError(f"{name} is sparse, and xkmeans needs dense data. Convert it, as with {name}.toarray().")
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    if _is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
+        raise ValueError(f"{name} is masked at {_place(np.argwhere(values.mask)[0])}. Fill or drop it first.")
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
@@ -106,8 +115,7 @@ def _is_instance(value: object, module: str, *classes: str) -> bool:
 
 
 def _from_host(values: Any, name: str) -> np.ndarray:
-    if _is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
-        raise ValueError(f"{name} is masked at {_place(np.argwhere(values.mask)[0])}. Fill or drop it first.")
+    refuse_masked(values, name)
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -28,6 +28,7 @@ def kmeans(
     backend: str | None = None,
     kernels: str = "auto",
     n_threads: int | None = None,
+    memory: int | str | None = None,
     progress: bool = False,
 ) -> Clustering:
     """Cluster the rows of X. The same seed gives the same result on every backend and thread count.
@@ -53,13 +54,14 @@ def kmeans(
             Results always come back to X's library and device.
         kernels: "portable" (Array API only), "tuned" (an error where there are none) or "auto".
         n_threads: Threads for the tuned CPU kernels. The default follows CPU affinity and OMP_NUM_THREADS.
+        memory: The memory that a streamed table may use, in bytes or as text such as "2GB".
         progress: Whether to show a progress bar on standard error.
 
     Warns:
         ConvergenceWarning: At `max_iter`, or if there are fewer distinct rows than clusters.
     """
     options = Options(n_clusters, init, n_init, refine, max_iter, tol, progress)
-    engine, rng = Engine(backend, kernels, n_threads), as_generator(random_state)
+    engine, rng = Engine(backend, kernels, n_threads, memory), as_generator(random_state)
     with open_rows(X, Metric.named(metric, p, center), engine, options.reach, weights=sample_weight) as rows:
         result = fit_rows(rows, options, rng)
     if message := complaint(result):

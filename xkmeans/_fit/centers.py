@@ -9,7 +9,9 @@ def means(partition: Partition) -> Array:
     xp, weights = partition.work.xp, partition.weights[:, None]
     if not partition.empty:
         return partition.tally.sums() / weights
-    return xp.where(weights > 0, partition.tally.sums() / (weights + xp.astype(weights == 0, xp.float64)), partition.centers)
+    return xp.where(
+        weights > 0, partition.tally.sums() / (weights + xp.astype(weights == 0, xp.float64)), partition.centers
+    )
 
 
 def best_centers(partition: Partition) -> Array:

@@ -49,11 +49,15 @@ class Options:
         return (self.k + 8) * self.n_init * min(self.max_iter, 20)
 
 
+def check_fittable(rows: Rows, k: int) -> None:
+    if rows.n < k:
+        raise ValueError(f"n_samples={rows.n} should be >= n_clusters={k}: there are more clusters than rows.")
+    rows.survey.check_for_fit(rows.metric)
+
+
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator) -> Clustering:
     """Cluster an opened table. Callers report on `stop_reason`; see `complaint`."""
-    if rows.n < options.k:
-        raise ValueError(f"n_samples={rows.n} should be >= n_clusters={options.k}: there are more clusters than rows.")
-    rows.survey.check_for_fit(rows.metric)
+    check_fittable(rows, options.k)
     with _progress_bar(options.progress) as tick:
         limits, best, restarts = None, None, []
         for start in _starts(rows, options, rng):
@@ -110,9 +114,10 @@ def complaint(result: Clustering) -> str | None:
     if result.stop_reason == "max_iter":
         return f"The fit stopped at max_iter={result.n_iter} before it converged. Raise max_iter or tol."
     if result.stop_reason == "few_distinct_rows":
+        found, k = result.occupied, result.centers.shape[0]
         return (
-            f"Number of distinct clusters ({result.occupied}) found smaller than n_clusters ({result.centers.shape[0]}). "
-            f"Possibly due to duplicate points in X: it has only {result.occupied} distinct rows of positive weight."
+            f"Number of distinct clusters ({found}) found smaller than n_clusters ({k}). "
+            f"Possibly due to duplicate points in X: it has only {found} distinct rows of positive weight."
         )
     return None
 

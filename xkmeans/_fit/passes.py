@@ -15,26 +15,29 @@ def row_slabs(block: Block) -> Iterator[slice]:
     return slices(block.n, 4 * block.space.workspace.slab_cells)
 
 
-def own_costs(kernels: Kernels, block: Block, centers: Array) -> Iterator[tuple[slice, Array]]:
-    """The reference cost of each row at its own centre, a slab at a time. A single centre needs no labels."""
+def own_costs(
+    kernels: Kernels, block: Block, centers: Array, labels: Array | None = None
+) -> Iterator[tuple[slice, Array]]:
+    """The reference cost of each row at its own centre, a slab at a time. Labels default to those in the marks."""
     work = block.space.workspace
     centers = work.put(centers)
+    if labels is None and centers.shape[0] > 1:
+        labels = block.marked.labels
     for slab in row_slabs(block):
-        alone = centers.shape[0] == 1
-        labels = work.zeros(slab.stop - slab.start, work.xp.int32) if alone else block.marked.labels[slab]
-        yield slab, kernels.costs(block, slab, centers, labels)
+        own = work.zeros(slab.stop - slab.start, work.xp.int32) if labels is None else labels[slab]
+        yield slab, kernels.costs(block, slab, centers, own)
 
 
-def _block_cost(kernels: Kernels, block: Block, centers: Array) -> Total:
+def block_cost(kernels: Kernels, block: Block, centers: Array, labels: Array | None = None) -> Total:
     total = Total()
-    for slab, costs in own_costs(kernels, block, centers):
+    for slab, costs in own_costs(kernels, block, centers, labels):
         total += Total.of(costs if block.weights is None else costs * block.weights[slab], block.space.workspace)
     return total
 
 
 def total_cost(rows: Rows, centers: Array) -> float:
     """The weighted sum of the rows' reference costs."""
-    return float(sum(rows.map(_block_cost, centers), Total()))
+    return float(sum(rows.map(block_cost, centers), Total()))
 
 
 def _costliest(costs: np.ndarray, indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

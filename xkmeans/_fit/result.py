@@ -1,14 +1,17 @@
 """What a fit returns, and applying its centres to new rows."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, to_host
+from xkmeans._base.exact import Total
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
 from xkmeans._fit.lloyd import StopReason
+from xkmeans._fit.passes import block_cost
 from xkmeans._kernels.contract import Block, Kernels
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._rows.base import Rows
@@ -54,18 +57,27 @@ class Clustering:
     metric: Metric = field(default=Metric(), repr=False)
     occupied: int = field(default=0, repr=False)
 
-    def predict(self, X: Any, *, backend: str | None = None, kernels: str = "auto", n_threads: int | None = None) -> Array:
-        """The label of each row's nearest centre."""
-        return predict(X, self.centers, self.metric, Engine(backend, kernels, n_threads), self.columns)
+    def predict(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
+        """The label of each row's nearest centre. `kernels`, `n_threads` and `memory` are as in `kmeans`."""
+        return predict(X, self.centers, self.metric, Engine(backend, **options), self.columns)
 
-    def transform(self, X: Any, *, backend: str | None = None, kernels: str = "auto", n_threads: int | None = None) -> Array:
-        """The distance from each row to each centre."""
-        return transform(X, self.centers, self.metric, Engine(backend, kernels, n_threads), self.columns)
+    def transform(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
+        """The distance from each row to each centre. Options are as in `predict`."""
+        return transform(X, self.centers, self.metric, Engine(backend, **options), self.columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file that `xkmeans.load` opens, on any machine."""
+        from xkmeans._fit.storage import save_clustering
+
+        save_clustering(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds NumPy arrays, so that it opens without the library or device of the fit."""
         arrays = ("centers", "labels", "sizes")
-        return {name: to_host(value) if name in arrays and value is not None else value for name, value in vars(self).items()}
+        return {
+            name: to_host(value) if name in arrays and value is not None else value
+            for name, value in vars(self).items()
+        }
 
 
 def positions_for(rows: Rows, centers: Array, name: str = "the centres have") -> Array:
@@ -88,6 +100,17 @@ def block_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[
 def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
     with open_rows(X, metric, engine, centers.shape[0], columns=columns) as rows:
         return rows.per_row(block_labels, positions_for(rows, centers))
+
+
+def _block_inertia(kernels: Kernels, block: Block, centers: Array) -> Total:
+    centers = block.space.workspace.put(centers)
+    return block_cost(kernels, block, centers, kernels.nearest(block, centers))
+
+
+def inertia(X: Any, centers: Array, metric: Metric, engine: Engine, weights: Any = None) -> float:
+    """The weighted cost of any rows at their nearest centres."""
+    with open_rows(X, metric, engine, centers.shape[0], weights=weights) as rows:
+        return metric.reported(float(sum(rows.map(_block_inertia, positions_for(rows, centers)), Total())))
 
 
 def transform(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:

@@ -60,7 +60,9 @@ def _block_draw(
         rate: Array = work.full(slab.stop - slab.start, float(by_cluster[0]), xp.float64)
         if centers is not None:
             labels = block.marked.labels[slab]
-            rate = xp.take(work.put(by_cluster), labels) + by_cost * kernels.costs(block, slab, work.put(centers), labels)
+            rate = xp.take(work.put(by_cluster), labels) + by_cost * kernels.costs(
+                block, slab, work.put(centers), labels
+            )
         chance = rate if block.weights is None else rate * block.weights[slab]
         kept = xp.nonzero(_uniforms(work, block.start + slab.start, block.start + slab.stop, key) < chance)[0]
         own = 1.0 if block.weights is None else to_host(xp.take(block.weights[slab], kept))
@@ -69,7 +71,9 @@ def _block_draw(
     return np.concatenate(indices), np.concatenate(weights)
 
 
-def _draw(rows: Rows, rng: np.random.Generator, by_cluster: np.ndarray, by_cost: float, centers: Array | None) -> Sample:
+def _draw(
+    rows: Rows, rng: np.random.Generator, by_cluster: np.ndarray, by_cost: float, centers: Array | None
+) -> Sample:
     drawn = rows.map(_block_draw, int(rng.integers(1 << 62)), by_cluster, by_cost, centers)
     indices, weights = (np.concatenate(each) for each in zip(*drawn, strict=True))
     # Only their ratios matter. Short weights near 1 keep the sample's exact sums short too.

@@ -46,7 +46,9 @@ def centers_at(rows: Rows, indices: np.ndarray) -> np.ndarray:
 def draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Indices drawn with replacement, in proportion to `mass`; none if it is all zero."""
     running = np.cumsum(mass)
-    return running.searchsorted((1 - rng.random(count)) * running[-1]) if running[-1] > 1e-290 else np.empty(0, np.int64)
+    return (
+        running.searchsorted((1 - rng.random(count)) * running[-1]) if running[-1] > 1e-290 else np.empty(0, np.int64)
+    )
 
 
 def captures(rows: MemoryRows, centers: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -23,11 +23,12 @@ _waited = [0.0]
 
 @dataclass(frozen=True)
 class Engine:
-    """A user's `backend`, `kernels` and `n_threads`."""
+    """A user's `backend`, `kernels`, `n_threads` and `memory`."""
 
     backend: str | None = None
     kernels: str = "auto"
     n_threads: int | None = None
+    memory: int | str | None = None  # the budget of a streamed table; `_rows` checks and applies it
 
     def __post_init__(self) -> None:
         check_choice("backend", self.backend, (None, "numpy", "cupy", "auto"))
@@ -51,7 +52,9 @@ class Engine:
             if tuned is not None:
                 return tuned
         elif self.kernels == "tuned":
-            raise ValueError(f"There are no tuned kernels for {space.name} arrays on {space.device}; use kernels='auto'.")
+            raise ValueError(
+                f"There are no tuned kernels for {space.name} arrays on {space.device}; use kernels='auto'."
+            )
         return PortableKernels(metric, space)
 
     def _numba_kernels(self, X: np.ndarray, metric: Metric, work: float) -> Kernels | None:

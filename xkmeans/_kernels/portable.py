@@ -65,7 +65,9 @@ class PortableKernels:
             if rows.shape[0] == 0:
                 continue
             old, rows = xp.take(labels, rows), rows + slab.start
-            scans = [self._scan(block, rows[some], centers, scorer) for some in slices(len_of(rows), scorer.rows_at_once)]
+            scans = [
+                self._scan(block, rows[some], centers, scorer) for some in slices(len_of(rows), scorer.rows_at_once)
+            ]
             new, new_leads = (xp.concat(parts) for parts in zip(*scans, strict=True))
             labels[unsafe], leads[unsafe] = new, new_leads + xp.take(bases, new)
             marks.labels[slab], marks.leads[slab] = labels, leads  # The standard does not promise views.
@@ -141,7 +143,9 @@ class PortableKernels:
             values = values * (weights * xp.take(block.factors, rows))[:, None]
         elif block.weights is not None:
             values = values * weights[:, None]
-        parts = xp.concat([*split(values, layout.grid), xp.stack([*split(weights, layout.weight_grid), ones], axis=1)], axis=1)
+        parts = xp.concat(
+            [*split(values, layout.grid), xp.stack([*split(weights, layout.weight_grid), ones], axis=1)], axis=1
+        )
         change = sum_by_label(parts, new, len_of(centers), work)
         if int(old[0]) >= 0:  # Either all rows had a cluster, or this is the first pass.
             change -= sum_by_label(parts, old, len_of(centers), work)

@@ -93,11 +93,15 @@ class Scorer:
         if screen.narrow and block.factors is None:
             images = block.raw(self._padded(rows)) * screen.scale - self.origin
         else:
-            images = self._padded(self.work.xp.astype(block.read(rows) * screen.scale - screen.origin, self.work.xp.float32))
+            images = self._padded(
+                self.work.xp.astype(block.read(rows) * screen.scale - screen.origin, self.work.xp.float32)
+            )
         d = images.shape[1]
         if self.kappa:
             norms = xp.vecdot(images, images) + d * TINY
-            scores = xp.astype(self.centers @ xp.astype(images, self.centers.dtype, copy=False).T, xp.float32, copy=False)
+            scores = xp.astype(
+                self.centers @ xp.astype(images, self.centers.dtype, copy=False).T, xp.float32, copy=False
+            )
             scores += self.norms * (1 - self.kappa)
         else:
             norms = xp.sum(metric.term(images), axis=1)

@@ -17,7 +17,8 @@ _loaded: set[str] = set()
 @cache
 def source_digest() -> str:
     """A fingerprint of every file that compiled code draws on."""
-    files = sorted([*_PACKAGE.glob("_kernels/*.py"), *_PACKAGE.glob("_kernels/cpu/*.py"), _PACKAGE / "_base/metrics.py"])
+    shared = ("_base/metrics.py", "_kernels/bounds.py", "_kernels/contract.py", "_kernels/screen.py")
+    files = [*(_PACKAGE / name for name in shared), *sorted(_PACKAGE.glob("_kernels/cpu/*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

@@ -67,5 +67,3 @@ class Rows(ABC):
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.kernels.close()
-
-

@@ -13,7 +13,9 @@ from xkmeans._rows.survey import survey_block
 
 
 class MemoryRows(Rows):
-    def __init__(self, matrix: Matrix, space: Space, kernels: Kernels, weights: Array | None = None, name: str = "X") -> None:
+    def __init__(
+        self, matrix: Matrix, space: Space, kernels: Kernels, weights: Array | None = None, name: str = "X"
+    ) -> None:
         self.n, self.d = matrix.values.shape
         self.dtype, self.columns, self.source, self.home = matrix.dtype, matrix.columns, matrix.values, matrix.space
         self.space, self.kernels = space, kernels

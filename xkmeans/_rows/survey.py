@@ -47,7 +47,9 @@ class Survey:
         if self.heaviest == 0:
             raise ValueError("sample_weight is zero for every row; at least one weight must be above zero.")
         if self.heaviest < 1 / _WEIGHT_LIMIT:
-            raise ValueError(f"The largest sample_weight is below the limit of {1 / _WEIGHT_LIMIT:g}. Rescale the weights.")
+            raise ValueError(
+                f"The largest sample_weight is below the limit of {1 / _WEIGHT_LIMIT:g}. Rescale the weights."
+            )
         if 0 < self.largest < 1 / value_limit(metric):
             raise ValueError(f"The largest value in X is below the limit of {1 / value_limit(metric):g}. Rescale X.")
 

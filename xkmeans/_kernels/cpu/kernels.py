@@ -77,7 +77,9 @@ class NumbaKernels:
         found = np.zeros((self.team.size, 16), cells.dtype)
         found[:, 1] -= 1
         self.team.run(lambda job, t: passes.find_extent(self.kind, job, cells, found[t]), cells.size, 1 << 16, 8)
-        largest, smallest = np.array([found[:, 0].max(), (found[:, 1].min(keepdims=True) + 1)[0]]).view(X.dtype).tolist()
+        largest, smallest = (
+            np.array([found[:, 0].max(), (found[:, 1].min(keepdims=True) + 1)[0]]).view(X.dtype).tolist()
+        )
         return largest, smallest or math.inf
 
     def nearest(self, block: Block, centers: Array, barred: Array | None = None) -> Array:
@@ -168,7 +170,9 @@ class NumbaKernels:
         out = np.empty((block.n, k), dtype)
 
         def call(job: np.ndarray, thread: int) -> None:
-            passes.find_distances(self.kind, job, table, spans, np.zeros((GROUP, d)), np.empty(GROUP * passes.SPAN), out)
+            passes.find_distances(
+                self.kind, job, table, spans, np.zeros((GROUP, d)), np.empty(GROUP * passes.SPAN), out
+            )
 
         self.team.run(call, block.n, 32 * GROUP, 4 * self._scan_work(k, d))
         return out

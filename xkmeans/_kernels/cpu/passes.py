@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_UP
@@ -14,7 +15,6 @@ from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, em
 from xkmeans._kernels.cpu.sweep import at, pair_costs
 from xkmeans._kernels.cpu.target import GROUP, LANES, TILE
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
-from numba import types
 
 SPAN = LANES  # centres in two float64 registers
 
@@ -40,7 +40,14 @@ def find_extent(kind: Kind, job: np.ndarray, cells: np.ndarray, found: np.ndarra
 
 @kernel
 def find_costs(
-    kind: Kind, job: np.ndarray, table: Table, rows: Any, centers: np.ndarray, labels: np.ndarray, desk: Desk, costs: np.ndarray
+    kind: Kind,
+    job: np.ndarray,
+    table: Table,
+    rows: Any,
+    centers: np.ndarray,
+    labels: np.ndarray,
+    desk: Desk,
+    costs: np.ndarray,
 ) -> None:
     """Reference costs. `rows` is a list of rows, or an empty list and the first of a run."""
     listed, first_row = rows

@@ -46,7 +46,8 @@ class Table(NamedTuple):
     @classmethod
     def of(cls, block: Block, scale_sums: bool) -> "Table":
         factors, weights = (
-            _NO_VALUES if each is None else frozen(np.ascontiguousarray(each)) for each in (block.factors, block.weights)
+            _NO_VALUES if each is None else frozen(np.ascontiguousarray(each))
+            for each in (block.factors, block.weights)
         )
         return cls(frozen(block.X), factors, weights, factors if scale_sums else _NO_VALUES)
 

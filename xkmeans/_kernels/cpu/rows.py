@@ -45,7 +45,9 @@ def _transposed(starts: list[Memory], first: Value) -> list[Value]:
         vectors = [joined([start.load(first + offset, piece) for start in starts[at::piece]]) for at in range(piece)]
         for _ in range(piece // 2):  # Interleaving two halves, log2(piece) times over, is a transposition.
             vectors = [
-                shuffle(a, b, [at + half + i // 2 + i % 2 * lanes for at in range(0, lanes, piece) for i in range(piece)])
+                shuffle(
+                    a, b, [at + half + i // 2 + i % 2 * lanes for at in range(0, lanes, piece) for i in range(piece)]
+                )
                 for a, b in zip(vectors[: piece // 2], vectors[piece // 2 :], strict=True)
                 for half in (0, piece // 2)
             ]
@@ -67,10 +69,15 @@ def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, l
 
     pairs = [(matrix, rows) for (matrix, _), rows in zip(sources, starts, strict=True)]
     for first in steps(0, d & -_WIDTH, _WIDTH):
-        yield first, [
-            _transposed(rows, first) if matrix.layout == "C" else [gathered(matrix, rows, first + at) for at in range(_WIDTH)]
-            for matrix, rows in pairs
-        ]
+        yield (
+            first,
+            [
+                _transposed(rows, first)
+                if matrix.layout == "C"
+                else [gathered(matrix, rows, first + at) for at in range(_WIDTH)]
+                for matrix, rows in pairs
+            ],
+        )
     for first in steps(d & -_WIDTH, d):
         yield first, [[gathered(matrix, rows, first)] for matrix, rows in pairs]
 

@@ -207,7 +207,9 @@ def pick_winners(
 
     slack, kappa, doubts = _slack(panel), _kappa(metric, form, d), Variable(constant(0))
     for part in steps(0, TILE, LANES):
-        norms, margin, own, low, next_low = (desk.lanes.load(at + part, LANES) for at in (NORM, MARGIN, OWN, UPPER, LEAD))
+        norms, margin, own, low, next_low = (
+            desk.lanes.load(at + part, LANES) for at in (NORM, MARGIN, OWN, UPPER, LEAD)
+        )
         offset = _offset(form, kappa, norms)
         cost = Variable(low + offset)
         with when(kappa > 0.0):
@@ -273,5 +275,3 @@ def local_wear(apart: Memory, label: Value, drift: Memory, span: Value) -> Value
         is_self = (constant(list(range(TILE)), I32) + first.to(I32)).equals(label.to(I32))
         wear.value = most(where(is_self, 0.0, each), wear.value)
     return wear.value.fold(most)
-
-

@@ -258,8 +258,14 @@ def steps(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
     code.position_at_end(body)
     yield index.value
     index.value += step
-    hints = [["llvm.loop.unroll.disable"], ["llvm.loop.vectorize.width", I32(1)], ["llvm.loop.interleave.count", I32(1)]]
-    node = ir.values.MDValue(code.module, [code.module.add_metadata(hint) for hint in hints], str(len(code.module.metadata)))
+    hints = [
+        ["llvm.loop.unroll.disable"],
+        ["llvm.loop.vectorize.width", I32(1)],
+        ["llvm.loop.interleave.count", I32(1)],
+    ]
+    node = ir.values.MDValue(
+        code.module, [code.module.add_metadata(hint) for hint in hints], str(len(code.module.metadata))
+    )
     node.operands = (node, *node.operands)  # A loop's metadata starts with itself.
     code.branch(test).set_metadata("llvm.loop", node)
     code.position_at_end(end)
@@ -274,7 +280,9 @@ def _unpack(context: Any, kind: Any, code: Any) -> Any:
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder(), code)
         element = context.get_data_type(kind.dtype)
-        shape, strides = ([Value(each) for each in cgutils.unpack_tuple(builder(), of)] for of in (array.shape, array.strides))
+        shape, strides = (
+            [Value(each) for each in cgutils.unpack_tuple(builder(), of)] for of in (array.shape, array.strides)
+        )
         strides = [stride / (bits(element) // 8) for stride in strides]
         return Memory(array.data, element, size=Value(array.nitems), shape=shape, strides=strides, layout=kind.layout)
     if isinstance(kind, types.BaseNamedTuple):

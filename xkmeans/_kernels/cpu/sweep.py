@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_DOWN, ROUND_UP
@@ -51,7 +52,6 @@ from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, em
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 from xkmeans._kernels.screen import TINY
-from numba import types
 
 at = np.uint64  # An unsigned index spares Numba its test for a negative one.
 
@@ -109,7 +109,9 @@ def measure_apart(kind: Kind, job: np.ndarray, form: int, panel: Panel, d: int, 
 
 
 @kernel
-def wear_down(kind: Kind, centers: np.ndarray, before: np.ndarray, scale: float, stale: float, apart: np.ndarray, bounds: Bounds) -> None:
+def wear_down(
+    kind: Kind, centers: np.ndarray, before: np.ndarray, scale: float, stale: float, apart: np.ndarray, bounds: Bounds
+) -> None:
     """`bounds.advance`, sharpened by the distances between centres where `apart` has them.
 
     A centre j takes at most drift[a] + drift[j] off a lead in cluster a. It also leaves every row there a lead
@@ -216,7 +218,13 @@ def sweep(
     """Label the rows of the job. Without leads, a label that a row already has is barred to it instead."""
     k, d = centers.shape
     labels, leads, limits, bases = bounds.labels, bounds.leads, bounds.limits, bounds.bases
-    unsafe, queues, lengths, movers, extremes = ledger.unsafe, ledger.queues, ledger.lengths, ledger.movers, ledger.extremes
+    unsafe, queues, lengths, movers, extremes = (
+        ledger.unsafe,
+        ledger.queues,
+        ledger.lengths,
+        ledger.movers,
+        ledger.extremes,
+    )
     by_label = -1 if apart.size else 0  # A mask: without `apart`, all rows share queue 0.
     claims, found, queued, flushed, waiting = job[QUOTA], 0, 0, 0, 0
     while True:
@@ -302,7 +310,9 @@ def sweep(
 
 
 @kernel
-def hand_in(kind: Kind, ledger: Ledger, own: np.ndarray, tally: np.ndarray, clusters: np.ndarray, counts: np.ndarray) -> None:
+def hand_in(
+    kind: Kind, ledger: Ledger, own: np.ndarray, tally: np.ndarray, clusters: np.ndarray, counts: np.ndarray
+) -> None:
     """Add one thread's findings to the shared ones, and clear them. `own` is its tally, or empty if it had none."""
     for j in range(clusters.shape[0]):
         for column in (RADIUS, TOP):

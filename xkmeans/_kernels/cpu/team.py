@@ -31,7 +31,9 @@ class Team:
         self.size = size
         self._pool: ThreadPoolExecutor | None = None
 
-    def run(self, call: Callable[[np.ndarray, int], object], n: int, step: int, work_per_item: float, share: float = 1.0) -> int:
+    def run(
+        self, call: Callable[[np.ndarray, int], object], n: int, step: int, work_per_item: float, share: float = 1.0
+    ) -> int:
         """Repeat `call(job, thread)` until `n` items are claimed, at most `step` at a time.
 
         `share` is the part of the work that is expected to be needed. Returns the number of threads used.

@@ -1,0 +1,95 @@
+"""The two fixtures that most tests cross: `xp`, an array library on a device, and `kernels`, a kernel set.
+
+XKMEANS_TEST_BACKENDS names libraries, separated by commas, that must be present. The others are used if they are.
+"""
+
+import os
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("deep", settings.get_profile("quick"), max_examples=3000, derandomize=False)
+settings.load_profile("quick")
+
+# Library, and device where it is not the default one.
+BACKENDS = ["numpy", "array_api_strict:device1", "array_api_strict:no_float64", "torch", "jax", "cupy"]
+REQUIRED = set(os.environ.get("XKMEANS_TEST_BACKENDS", "").replace("-", "_").replace(",", " ").split())
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    module: object
+    device: object = None
+    has_float64: bool = True
+
+    def asarray(self, values):
+        """Put values on this backend; NumPy's are read-only. Skips the test if float64 would be lost."""
+        values = np.array(values)
+        if values.dtype == np.float64 and not self.has_float64:
+            pytest.skip(f"{self.name} has no float64 here")
+        if self.name == "numpy":
+            values.flags.writeable = False
+            return values
+        return self.module.asarray(values, **({} if self.device is None else {"device": self.device}))
+
+
+def open_backend(spec):
+    name, _, device = spec.partition(":")
+    module = import_module("jax.numpy" if name == "jax" else name)
+    if name == "cupy":
+        module.zeros(1)
+    has_float64 = device != "no_float64" and (name != "jax" or module.asarray(0.0).dtype == np.float64)
+    return Backend(name, module, module.Device(device) if device else None, has_float64)
+
+
+def pytest_configure(config):
+    for name in REQUIRED:
+        if name not in {spec.partition(":")[0] for spec in BACKENDS}:
+            raise pytest.UsageError(f"XKMEANS_TEST_BACKENDS names an unknown backend, {name}")
+        try:
+            open_backend(name)
+        except Exception as error:
+            raise pytest.UsageError(f"XKMEANS_TEST_BACKENDS requires {name}, which does not work: {error}") from error
+
+
+@pytest.fixture(params=BACKENDS)
+def xp(request):
+    try:
+        return open_backend(request.param)
+    except Exception as error:
+        if request.param.partition(":")[0] in REQUIRED:
+            raise
+        pytest.skip(f"{request.param} is not available: {error}")
+
+
+@pytest.fixture(params=["portable", "tuned"])
+def kernels(request):
+    """Beside `xp`, the tuned sets are tried on the libraries that they are written for."""
+    backend = request.node.callspec.params.get("xp", "numpy")
+    if request.param == "tuned" and backend == "numpy":
+        pytest.importorskip("numba")
+    return request.param
+
+
+def pytest_collection_modifyitems(items):
+    def exists(item):
+        params = getattr(getattr(item, "callspec", None), "params", {})
+        return params.get("kernels") != "tuned" or params.get("xp", "numpy") in ("numpy", "cupy")
+
+    items[:] = filter(exists, items)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which is not part of the repository."""
+    if not os.environ.get("XKMEANS_DATA"):
+        pytest.skip("XKMEANS_DATA does not name the folder of public data")
+    return Path(os.environ["XKMEANS_DATA"])

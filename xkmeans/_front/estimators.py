@@ -1,0 +1,230 @@
+"""scikit-learn estimators. This is the only module that imports scikit-learn; it holds no k-means of its own."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from xkmeans._base.arrays import HOST, Array, space_of, to_host
+from xkmeans._base.checks import Seed, as_generator, check_count
+from xkmeans._base.inputs import refuse_masked, refuse_sparse
+from xkmeans._base.metrics import METRICS, Metric
+from xkmeans._fit import result, seeding
+from xkmeans._fit.driver import Options, check_fittable, complaint, fit_rows
+from xkmeans._kernels.dispatch import Engine
+from xkmeans._rows.opening import open_in_memory, open_rows
+
+_COUNT = Interval(Integral, 1, None, closed="left")
+
+
+def _generator(random_state: Seed) -> np.random.Generator:
+    """As in scikit-learn, None draws from NumPy's global state, so that `np.random.seed` takes effect."""
+    return as_generator(check_random_state(None) if random_state is None else random_state)
+
+
+class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """What an estimator can do once it has `cluster_centers_`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_clusters": [_COUNT],
+        "init": [StrOptions(set(seeding.INITS)), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), _COUNT],
+        "max_iter": [_COUNT],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+        "random_state": ["random_state", np.random.Generator],
+        "backend": [StrOptions({"numpy", "cupy", "auto"}), None],
+        "kernels": [StrOptions({"auto", "portable", "tuned"})],
+        "n_threads": [_COUNT, None],
+    }
+    cluster_centers_: Array
+    _metric: Metric
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the label of each row."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the distance from each row to each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any) -> Array:
+        """The label of each row's nearest centre."""
+        return result.predict(self._checked(X), self.cluster_centers_, self._metric, self._engine)
+
+    def transform(self, X: Any) -> Array:
+        """The distance from each row to each centre."""
+        return result.transform(self._checked(X), self.cluster_centers_, self._metric, self._engine)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The inertia of X at the centres, negated so that higher is better."""
+        X, weights = self._checked(X), _by_position(sample_weight)
+        return -result.inertia(X, self.cluster_centers_, self._metric, self._engine, weights)
+
+    @property
+    def _engine(self) -> Engine:
+        return Engine(self.backend, self.kernels, self.n_threads)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.cluster_centers_.shape[0])
+
+    def _checked(self, X: Any, reset: bool = False) -> Any:
+        """scikit-learn's checks of names and shape, with no copy. Arrays of other libraries stay where they are."""
+        if not reset:
+            check_is_fitted(self, "cluster_centers_")
+        refuse_sparse(X, "X")
+        refuse_masked(X, "X")
+        if space_of(X) is not HOST or (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+
+    def _starts(self, usual: int) -> int:
+        """Resolve `n_init`; `usual` is what "auto" means for a random start."""
+        given = not isinstance(self.init, str) and not callable(self.init)
+        if self.n_init == "auto":
+            return 1 if given or self.init == "k-means++" else usual
+        if given and self.n_init != 1:
+            name = type(self).__name__
+            message = f"Explicit initial center position passed: performing only one init in {name} "
+            warnings.warn(f"{message}instead of n_init={self.n_init}.", RuntimeWarning, stacklevel=3)
+        return 1 if given else int(self.n_init)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds NumPy arrays, so that it opens without the library or device of the fit."""
+        state = super().__getstate__()
+        return {name: value if space_of(value) is HOST else to_host(value) for name, value in state.items()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _by_position(weights: Any) -> Any:
+    """scikit-learn ignores the index of a Series."""
+    return weights.to_numpy() if hasattr(weights, "to_numpy") else weights
+
+
+class KMeans(_Centers):
+    """A drop-in for `sklearn.cluster.KMeans` on dense data.
+
+    The parameters from `refine` on are those of `xkmeans.kmeans`. `copy_x` and `algorithm` are accepted and
+    change nothing: X is never written to, and every algorithm gives the same exact labels.
+
+    Attributes:
+        cluster_centers_, labels_, inertia_, n_iter_, n_features_in_, feature_names_in_: As in scikit-learn.
+        stop_reason_, history_, restarts_: As in `Clustering`.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Centers._parameter_constraints,
+        "copy_x": ["boolean"],
+        "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "refine": [StrOptions({"auto"}), "boolean", Interval(Real, 0, None, closed="left")],
+        "metric": [StrOptions(set(METRICS))],
+        "p": [Interval(Real, 1, None, closed="left")],
+        "center": [StrOptions({"auto", "mean"})],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        refine: bool | float | str = "auto",
+        metric: str = "euclidean",
+        p: float = 2,
+        center: str = "auto",
+        backend: str | None = None,
+        kernels: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.refine = refine
+        self.metric = metric
+        self.p = p
+        self.center = center
+        self.backend = backend
+        self.kernels = kernels
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored."""
+        self._validate_params()
+        X = self._checked(X, reset=True)
+        if self.algorithm == "elkan" and self.n_clusters == 1:
+            message = "algorithm='elkan' doesn't make sense for a single cluster, and is ignored."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._n_init = self._starts(usual=10)
+        options = Options(self.n_clusters, self.init, self._n_init, self.refine, self.max_iter, self.tol)
+        metric = Metric.named(self.metric, self.p, self.center)
+        with open_rows(X, metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
+            fit = fit_rows(rows, options, _generator(self.random_state))
+        self.cluster_centers_, self.labels_, self.inertia_ = fit.centers, fit.labels, fit.inertia
+        self.n_iter_, self.stop_reason_, self.history_ = fit.n_iter, fit.stop_reason, fit.history
+        self.restarts_, self._metric = fit.restarts, metric
+        if self.verbose:
+            self._narrate()
+        if problem := complaint(fit):
+            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _narrate(self) -> None:
+        """The last descent, in the lines that readers of scikit-learn's log look for."""
+        print("Initialization complete")
+        for iteration, inertia in enumerate(self.history_):
+            print(f"Iteration {iteration}, inertia {inertia}.")
+        endings = {"converged": "strict convergence", "tol": f"center shift is within tolerance {self.tol}"}
+        if self.stop_reason_ in endings:
+            print(f"Converged at iteration {self.n_iter_ - 1}: {endings[self.stop_reason_]}.")
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: Seed = None,
+    n_local_trials: int | None = None,
+) -> tuple[Array, Array]:
+    """Greedy k-means++ seeds, as scikit-learn's function of this name: the centres, and their rows' indices.
+
+    `x_squared_norms` is checked and not used, because no distance here depends on it.
+    """
+    k = check_count("n_clusters", n_clusters)
+    trials = None if n_local_trials is None else check_count("n_local_trials", n_local_trials)
+    rng = _generator(random_state)
+    with open_in_memory(X, Metric(), Engine(), 8 * k, weights=_by_position(sample_weight)) as rows:
+        check_fittable(rows, k)
+        if x_squared_norms is not None and (length := len(check_array(x_squared_norms, ensure_2d=False))) != rows.n:
+            raise ValueError(
+                f"The length of x_squared_norms {length} should be equal to the length of n_samples {rows.n}."
+            )
+        sample = seeding.working_sample(rows, k, rng)
+        indices = seeding.greedy_seeds(sample.rows, k, rng, trials)
+        indices = indices if sample.indices is None else sample.indices[indices]
+        home = rows.home
+        return home.put(rows.take(indices), getattr(home.xp, rows.dtype.__name__)), home.put(indices, home.index_dtype)
