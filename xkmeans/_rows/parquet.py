@@ -1,0 +1,100 @@
+"""Parquet files and folders, read in batches whatever the size of their row groups."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from xkmeans._base.inputs import Columns, check_shape, match_columns
+from xkmeans._rows.sources import Source, batch_rows
+
+_READ_BUFFER = 1 << 16  # bytes for each column; without one, a whole row group is read at once
+
+
+class ParquetTable:
+    """A file, or a folder of them in natural order (part-2 before part-10), as one table.
+
+    Attributes:
+        n: The number of rows.
+        schema: Every column, in a type that holds all files' values. Those of `key=value` folders come last.
+        index_columns: Those that pandas wrote for its index.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not Path(path).exists():
+            raise FileNotFoundError(f"There is no file or folder {os.fspath(path)}.")
+        with _naming(path):
+            folder = {"partitioning": "hive"} if Path(path).is_dir() else {}
+            dataset = ds.dataset(Path(path).absolute(), format="parquet", **folder)
+        parts = sorted(dataset.get_fragments(), key=lambda part: _natural(part.path))
+        if not parts:
+            raise ValueError(f"{os.fspath(path)} holds no Parquet files.")
+        self._files = {part.path: ds.get_partition_keys(part.partition_expression) for part in parts}
+        self.n, schemas = 0, []
+        for file in self._files:
+            with _naming(file), pq.ParquetFile(file) as reader:
+                self.n += reader.metadata.num_rows
+                schemas.append(reader.schema_arrow)
+        indexes = (name for each in schemas for name in (each.pandas_metadata or {}).get("index_columns", []))
+        self.index_columns = {name for name in indexes if isinstance(name, str)}
+        for file, schema in zip(self._files, schemas, strict=True):
+            if odd := sorted((set(schema.names) ^ set(schemas[0].names)) - self.index_columns):
+                raise ValueError(f"{parts[0].path} and {file} do not both have the columns {odd}.")
+        with _naming(path):
+            self.schema: pa.Schema = pa.unify_schemas([*schemas, dataset.schema], promote_options="permissive")
+
+    def batches(self, rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """All rows in order, at most `rows` at a time, with the named columns in the types of `schema`."""
+        schema = self.schema if columns is None else pa.schema([self.schema.field(name) for name in columns])
+        for file, keys in self._files.items():
+            with _naming(file), pq.ParquetFile(file, buffer_size=_READ_BUFFER, pre_buffer=False) as reader:
+                stored = set(reader.schema_arrow.names)
+                for batch in reader.iter_batches(rows, columns=[name for name in schema.names if name in stored]):
+                    arrays = [
+                        batch[field.name].cast(field.type, safe=False)
+                        if field.name in stored
+                        else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
+                        for field in schema
+                    ]
+                    yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+class ParquetSource(Source):
+    """The columns of a Parquet table, which must be numbers. `columns` picks and orders them by name."""
+
+    def __init__(self, path: str | os.PathLike[str], columns: Columns | None = None) -> None:
+        self.table = table = ParquetTable(path)
+        present = tuple(name for name in table.schema.names if name not in table.index_columns)
+        wanted = present if columns is None else tuple(map(str, columns))  # Parquet stores every name as text.
+        self._names = [present[place] for place in match_columns(present, wanted, os.fspath(path))]
+        self.n, self.d, self.columns = table.n, len(wanted), wanted
+        check_shape((self.n, self.d), os.fspath(path))
+        types = [table.schema.field(name).type for name in self._names]
+        numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+        for name, kind in zip(self._names, types, strict=True):
+            if not any(test(kind) for test in numeric):
+                raise ValueError(f"{os.fspath(path)} must hold real numbers, but column {name!r} is {kind}.")
+        self.dtype = np.float32 if set(types) == {pa.float32()} else np.float64
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        floats = pa.schema([(name, pa.from_numpy_dtype(self.dtype)) for name in self._names])
+        for batch in self.table.batches(min(rows, batch_rows(self.d)), self._names):
+            yield np.asarray(batch.cast(floats, safe=False).to_tensor(null_to_nan=True))
+
+
+def _natural(path: str) -> list[str | int]:
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise ValueError(f"{os.fspath(path)} cannot be read as one Parquet table: {error}") from error

@@ -1,0 +1,74 @@
+"""Tables that are read a block at a time, as often as needed, and never held whole."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xkmeans._base.arrays import slices
+from xkmeans._base.inputs import Columns, as_matrix, check_shape, refuse_masked
+
+
+class Source(ABC):
+    """Rows that can be read again and again, in the same order. Pass one wherever X is taken.
+
+    Cells are checked by the reader, which names the row and column of a bad one.
+    """
+
+    n: int
+    d: int
+    dtype: type[np.floating]  # of centres and distances
+    columns: Columns | None = None
+    weights: Any = None  # one for each row, used unless the call gives `sample_weight`; may be a memmap
+
+    @abstractmethod
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        """All rows in order, as float32 or float64 arrays of about `rows` each. Any may be shorter, or empty."""
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The rows at `indices`. This reads the table; a source that can seek does better."""
+        order = np.argsort(indices, kind="stable")
+        wanted, start = indices[order], 0
+        found = np.empty((len(indices), self.d), self.dtype)
+        for block in self.blocks(batch_rows(self.d)):
+            first, last = wanted.searchsorted([start, start + len(block)])
+            found[order[first:last]] = block[wanted[first:last] - start]
+            start += len(block)
+            if last == len(wanted):
+                break
+        return found
+
+
+class ArraySource(Source):
+    """A NumPy array, usually a mapped file. Blocks are views, unless their type must be converted."""
+
+    def __init__(self, array: np.ndarray, columns: Columns | None = None) -> None:
+        refuse_masked(array, "X")
+        check_shape(array.shape, "X")
+        self.array, self.columns = np.asarray(array), columns
+        self.n, self.d = array.shape
+        first = as_matrix(self.array[:1])
+        self.dtype = first.dtype
+        self.converts = not (np.shares_memory(first.values, self.array[:1]) and self.array.flags.c_contiguous)
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        for some in slices(self.n, rows):
+            yield np.ascontiguousarray(as_matrix(self.array[some]).values)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return as_matrix(self.array[indices]).values if len(indices) else np.empty((0, self.d), self.dtype)
+
+
+def batch_rows(d: int) -> int:
+    """Rows to decode at a time: enough to repay a call, and few enough to stay in the cache."""
+    return max(1, min(1 << 16, (1 << 20) // d))
+
+
+def map_npy(path: str | os.PathLike[str]) -> np.ndarray:
+    """An `.npy` file as a read-only memmap."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)} is not a whole .npy file of numbers: {error}") from error
