@@ -1,6 +1,7 @@
 """The one place that decides where a call computes, and with which kernels."""
 
 import os
+import sys
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,12 +14,16 @@ from xkmeans._base.checks import check_choice, check_count
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels import readiness
 from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.gpu import cuda
 from xkmeans._kernels.portable import PortableKernels
 
 # Work is counted in multiply-adds. The portable kernels do this much in the time that a compile takes, or less.
 _PATIENCE = 1e10
 _WORK_PER_CALL = 1e8  # what even the smallest call costs them
 _waited = [0.0]
+# What a CPU does while CUDA starts, while a small job waits for its launches, and while a byte goes to the GPU.
+_GPU_START, _GPU_CALL, _GPU_BYTE = 2e11, 5e9, 30
+_GPU_SCRATCH = 3 << 29  # bytes: work lists, and the temporaries of a slab
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Engine:
         space = space_of(X)
         if self.backend == "cupy":
             return space if space.name == "cupy" else _cupy_space()
+        if self.backend == "auto" and space.on_cpu and _gpu_pays(X, work):
+            return cuda.cupy_space()
         if self.backend == "numpy" or (space.on_cpu and self.kernels != "portable"):
             return HOST
         return space
@@ -86,12 +93,24 @@ def _import_numba_kernels(required: bool = False) -> Any:
 
 
 def _cupy_space() -> Space:
-    try:
-        import cupy
+    if obstacle := cuda.cupy_obstacle():
+        raise RuntimeError(f"backend='cupy' cannot run. {obstacle} To use the CPU, pass backend='numpy' or 'auto'.")
+    return cuda.cupy_space()
 
-        return space_of(cupy.zeros(1))
-    except Exception as error:
-        raise RuntimeError(f"backend='cupy' needs CuPy and an NVIDIA GPU: {error}") from error
+
+def _gpu_pays(X: Array, work: float) -> bool:
+    """Whether a GPU works, holds `X`, and would save more than it costs. A small job does not even import CuPy."""
+    overhead = _GPU_CALL if sys.modules.get("cupy") else _GPU_START
+    return work > overhead + _GPU_BYTE * X.nbytes and not cuda.cupy_obstacle() and fits_gpu(X.nbytes, X.shape[0])
+
+
+def fits_gpu(n_bytes: int, n_rows: int = 0) -> bool:
+    """Whether CuPy's current device has room for a table of this size and for the work on it. CuPy must work."""
+    return n_bytes + 16 * n_rows + min(_GPU_SCRATCH, 8 * n_bytes) <= cuda.free_bytes()
+
+
+def is_gpu_out_of_memory(error: BaseException | None) -> bool:
+    return cuda.is_out_of_memory(error)
 
 
 def default_threads() -> int:
