@@ -3,6 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from xkmeans._analysis.choosing import Choice, choose_k
+from xkmeans._analysis.scores import (
+    calinski_harabasz_score,
+    center_silhouette_score,
+    davies_bouldin_score,
+    silhouette_samples,
+    silhouette_score,
+)
 from xkmeans._fit.api import kmeans
 from xkmeans._fit.distances import pairwise_distances
 from xkmeans._fit.result import Clustering, ConvergenceWarning
@@ -13,12 +21,19 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Choice",
     "Clustering",
     "ConvergenceWarning",
     "KMeans",
+    "calinski_harabasz_score",
+    "center_silhouette_score",
+    "choose_k",
+    "davies_bouldin_score",
     "kmeans",
     "kmeans_plusplus",
     "pairwise_distances",
+    "silhouette_samples",
+    "silhouette_score",
 ]
 
 # Names whose modules load large libraries, and so wait for their first use.

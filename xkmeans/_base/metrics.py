@@ -15,7 +15,9 @@ METRICS = tuple(_POWERS)
 
 def power(base: Any, exponent: float) -> Any:
     """`base ** exponent` for a non-negative base. Whole exponents multiply, so every backend rounds alike."""
-    if exponent != int(exponent) or exponent < 1:
+    if exponent % 1 == 0.5 and exponent > 1:
+        return power(base, exponent - 0.5) * base**0.5
+    if exponent % 1:
         return base**exponent
     result = base
     for bit in bin(int(exponent))[3:]:
@@ -56,7 +58,11 @@ class Metric:
     @property
     def descends(self) -> bool:
         """Whether a centre minimises its cluster's cost, so that the cost never rises."""
-        return self.center == "auto" or (self.p == 2 and not self.unit_rows)
+        return self.center == "auto" or self.is_euclidean
+
+    @property
+    def is_euclidean(self) -> bool:
+        return self.p == 2 and not self.unit_rows
 
     def term(self, difference: Any) -> Any:
         """One column's part of the cost. Written with operators alone, it serves arrays and SIMD vectors."""

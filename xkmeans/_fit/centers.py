@@ -1,18 +1,30 @@
-"""The update step: the centre that each cluster's rows call for."""
+"""The update step: the centre that each cluster's rows call for under the metric."""
 
-from xkmeans._base.arrays import Array
-from xkmeans._fit.partition import Partition
+from xkmeans._base.arrays import Array, to_host
+from xkmeans._base.metrics import inverse_lengths
+from xkmeans._fit.medians import medians
+from xkmeans._fit.minimisers import minimisers
+from xkmeans._fit.partition import Clusters
 
 
-def means(partition: Partition) -> Array:
+def means(clusters: Clusters) -> Array:
     """Weighted means from the exact sums. An empty cluster keeps its centre."""
-    xp, weights = partition.work.xp, partition.weights[:, None]
-    if not partition.empty:
-        return partition.tally.sums() / weights
-    return xp.where(
-        weights > 0, partition.tally.sums() / (weights + xp.astype(weights == 0, xp.float64)), partition.centers
-    )
+    xp, weights = clusters.work.xp, clusters.weights[:, None]
+    if not clusters.empty:
+        return clusters.tally.sums() / weights
+    divisors = xp.where(weights > 0, weights, xp.ones_like(weights))
+    return xp.where(weights > 0, clusters.tally.sums() / divisors, clusters.centers)
 
 
-def best_centers(partition: Partition) -> Array:
-    return means(partition)
+def best_centers(clusters: Clusters) -> Array:
+    metric, work = clusters.metric, clusters.work
+    if metric.p != 2 and metric.center == "auto":
+        start, weights = to_host(clusters.centers), to_host(clusters.weights)
+        if metric.p == 1:
+            return work.put(medians(clusters.rows, start, weights, to_host(clusters.tally.sizes())))
+        return work.put(minimisers(clusters.rows, start, weights))
+    centers = means(clusters)
+    if not metric.unit_rows:
+        return centers
+    factors = inverse_lengths(centers, work.xp)[:, None]  # Where the rows cancel, any direction is as good.
+    return work.xp.where(factors > 0, centers * factors if metric.center == "auto" else centers, clusters.centers)

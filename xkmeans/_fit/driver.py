@@ -1,17 +1,22 @@
 """One fit, from its options to its result: restarts, then the descent on all rows."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xkmeans._base.arrays import Array, to_host
 from xkmeans._base.checks import check_amount, check_choice, check_count
-from xkmeans._fit import seeding
+from xkmeans._fit import refine, seeding
 from xkmeans._fit.lloyd import Descent, Limits, descend, finish, mean_variance
 from xkmeans._fit.partition import Partition
+from xkmeans._fit.passes import cost_at_nearest
 from xkmeans._fit.result import Clustering
+from xkmeans._fit.sampling import Sample
 from xkmeans._rows.base import Rows
 
 MOST_CLUSTERS = 1 << 22  # The portable screen carries a label in the digits of a float32.
@@ -38,6 +43,15 @@ class Options:
         check_count("n_init", self.n_init)
         check_count("max_iter", self.max_iter)
         check_amount("tol", self.tol)
+        if isinstance(self.refine, str):
+            check_choice("refine", self.refine, ("auto",))
+        elif not isinstance(self.refine, bool | np.bool_):
+            check_amount("refine", self.refine)
+
+    @property
+    def effort(self) -> float:
+        """How hard to search past the first local optimum; 1 is the default."""
+        return float(not self.given_start if isinstance(self.refine, str) else self.refine)
 
     @property
     def given_start(self) -> bool:
@@ -46,7 +60,7 @@ class Options:
     @property
     def reach(self) -> float:
         """Roughly how many centres the whole fit compares each row with."""
-        return (self.k + 8) * self.n_init * min(self.max_iter, 20)
+        return (self.k + 8) * self.n_init * min(self.max_iter, 20) * (1 + self.effort)
 
 
 def check_fittable(rows: Rows, k: int) -> None:
@@ -55,41 +69,120 @@ def check_fittable(rows: Rows, k: int) -> None:
     rows.survey.check_for_fit(rows.metric)
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """A finished descent."""
+
+    partition: Partition
+    descent: Descent
+    cost: float
+    restarts: Sequence[float] = ()
+
+
+class Fitter:
+    """Fits of one table that share their sample and their scale for `tol`."""
+
+    def __init__(self, rows: Rows, options: Options, rng: np.random.Generator) -> None:
+        check_fittable(rows, options.k)
+        self.rows, self.options, self.rng = rows, options, rng
+        self._variance: float | None = None
+        self._tick: Callable[[int], object] | None = None
+
+    @cached_property
+    def sample(self) -> Sample:
+        return seeding.working_sample(self.rows, self.options.k, self.rng, self._note_variance)
+
+    def fit(self, k: int, kept: np.ndarray | None = None) -> Outcome:
+        """Find `k` clusters, no more than the options'. The first start includes the centres `kept`."""
+        options = self.options
+        searches = options.effort > 0 and self.rows.metric.descends
+        stage = self.sample.rows if searches else self.rows
+        sampled = searches and self.sample.indices is not None
+        restarts: list[float] = []
+        for start in self._starts(k, kept):
+            last = self.descend(stage, start, finished=not sampled)
+            restarts.append(cost_at_nearest(self.rows, last.partition.positions) if sampled else last.cost)
+            if len(restarts) == 1 or restarts[-1] < min(restarts[:-1]):
+                best = last
+        if best is not last:
+            best = last = replace(best, partition=Partition(stage, best.partition.centers))
+
+        better = None
+        if searches and k > 1 and best.descent.reason in ("converged", "tol"):
+            limits = self._limits(best.partition)
+            better = refine.refined(self.sample.rows, best.partition, limits, options.effort, self.rows.n, self.rng)
+            last = replace(best)  # The search has used the marks.
+        if better is not None or sampled:
+            start = best.partition.centers if better is None else better
+            last = self.descend(self.rows, start, scale=min(restarts) if sampled else 0.0)
+            if last.cost < min(restarts):
+                best = last
+            elif sampled:
+                best = last = self.descend(self.rows, best.partition.centers)
+        if best is not last or best.partition.rows is not self.rows:
+            best = replace(best, partition=Partition(self.rows, best.partition.centers))
+        return replace(best, restarts=restarts)
+
+    def grow(self, earlier: Outcome, k: int) -> Outcome:
+        """Like `fit`, from an outcome with fewer clusters, and never at a higher cost than it."""
+        kept = to_host(earlier.partition.centers)
+        outcome = self.fit(k, kept)
+        if outcome.cost <= earlier.cost or not self.rows.metric.descends:
+            return outcome
+        # The sample misled. Repeated centres are empty, so the repair moves them onto the costliest rows.
+        return replace(self.descend(self.rows, np.resize(kept, (k, self.rows.d))), restarts=outcome.restarts)
+
+    def descend(self, rows: Rows, start: Array, finished: bool = True, scale: float = 0.0) -> Outcome:
+        """One descent. `scale` is roughly its final cost, if it may stop once it has settled."""
+        partition = Partition(rows, start)
+        limits = self._limits(partition)
+        if scale:
+            limits = refine.settle(partition, limits, scale, self.options.tol / self.options.effort)
+        descent = descend(partition, limits)
+        if not finished:
+            return Outcome(partition, descent, math.nan)
+        finish(partition, limits, descent, ordered=not self.options.given_start)
+        return Outcome(partition, descent, partition.cost())
+
+    def _note_variance(self, partition: Partition) -> None:
+        if self._variance is None and self.options.tol:
+            self._variance = mean_variance(partition)
+
+    def _limits(self, partition: Partition) -> Limits:
+        self._note_variance(partition)
+        return Limits(self.options.max_iter, self.options.tol * (self._variance or 0.0), self._tick)
+
+    @contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        with _progress_bar(self.options.progress) as self._tick:
+            yield
+
+    def _starts(self, k: int, kept: np.ndarray | None) -> Iterator[np.ndarray]:
+        rows, init, rng = self.rows, self.options.init, self.rng
+        if self.options.given_start:
+            yield seeding.given_centers(init, rows, k)
+            return
+        if kept is not None:
+            yield seeding.extended(self.sample.rows, kept, k, rng)
+        for _ in range(self.options.n_init - (kept is not None)):
+            if callable(init):
+                yield seeding.called_centers(init, rows, k, rng)
+            elif init == "k-means++":
+                yield seeding.centers_at(self.sample.rows, seeding.greedy_seeds(self.sample.rows, k, rng))
+            else:
+                yield (seeding.random_rows if init == "random" else seeding.uniform_points)(rows, k, rng)
+
+
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator) -> Clustering:
     """Cluster an opened table. Callers report on `stop_reason`; see `complaint`."""
-    check_fittable(rows, options.k)
-    with _progress_bar(options.progress) as tick:
-        limits, best, restarts = None, None, []
-        for start in _starts(rows, options, rng):
-            partition = Partition(rows, start)
-            limits = limits or Limits(options.max_iter, options.tol and options.tol * mean_variance(partition), tick)
-            descent = descend(partition, limits)
-            finish(partition, limits, descent, ordered=not options.given_start)
-            restarts.append(partition.cost())
-            if best is None or restarts[-1] < min(restarts[:-1]):
-                best = partition, descent
-        assert best is not None
-        if best[0] is not partition:
-            partition = Partition(rows, best[0].centers)
-    return _result(partition, best[1], min(restarts), restarts)
+    fitter = Fitter(rows, options, rng)
+    with fitter.showing_progress():
+        return result_of(fitter.fit(options.k))
 
 
-def _starts(rows: Rows, options: Options, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    init, k = options.init, options.k
-    if options.given_start:
-        yield seeding.given_centers(init, rows, k)
-        return
-    sample = seeding.working_sample(rows, k, rng).rows if init == "k-means++" else None
-    for _ in range(options.n_init):
-        if sample is not None:
-            yield seeding.centers_at(sample, seeding.greedy_seeds(sample, k, rng))
-        elif callable(init):
-            yield seeding.called_centers(init, rows, k, rng)
-        else:
-            yield (seeding.random_rows if init == "random" else seeding.uniform_points)(rows, k, rng)
-
-
-def _result(partition: Partition, descent: Descent, cost: float, restarts: list[float]) -> Clustering:
+def result_of(outcome: Outcome) -> Clustering:
+    """Call this while the outcome's partition is still the table's current one."""
+    partition, descent, cost, restarts = outcome.partition, outcome.descent, outcome.cost, outcome.restarts
     rows, xp, home = partition.rows, partition.work.xp, partition.rows.home
     reported = rows.metric.reported
     return Clustering(

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from xkmeans._base.arrays import Array, to_host
 from xkmeans._base.exact import Total
 from xkmeans._fit import passes
-from xkmeans._fit.centers import best_centers
+from xkmeans._fit.centers import best_centers, means
 from xkmeans._fit.partition import Partition
+from xkmeans._kernels.contract import Tally
 
-StopReason = Literal["converged", "tol", "max_iter", "few_distinct_rows", "cycle"]
+StopReason = Literal["converged", "tol", "settled", "max_iter", "few_distinct_rows", "cycle"]
 
 
 @dataclass
@@ -32,14 +34,46 @@ class Limits:
     max_iter: int
     shift: float = 0.0  # A total squared shift of the centres up to this ends a descent.
     tick: Callable[[int], object] | None = None  # Told of each iteration, with the number of rows that moved.
+    gain: float = 0.0  # So does an update that saves less cost than this.
+    momentum: float = 0.0  # The most of its last step that a centre takes again. The cost may then rise.
 
 
 def mean_variance(partition: Partition) -> float:
     """The columns' mean weighted variance, which `tol` is relative to."""
-    xp, tally = partition.work.xp, partition.tally
-    whole = type(tally)(tally.layout, xp.sum(tally.table, axis=0, keepdims=True))
+    rows, xp, metric = partition.rows, partition.work.xp, partition.metric
+    whole = Tally(partition.tally.layout, xp.sum(partition.tally.table, axis=0, keepdims=True))
+    if metric.unit_rows and metric.center == "mean":  # Then the tally is not of the unit rows.
+        whole = passes.unit_row_sums(rows)
     weight = float(whole.weights()[0])
-    return passes.total_cost(partition.rows, whole.sums() / weight) / (weight * partition.rows.d)
+    return passes.squared_cost(rows, whole.sums() / weight) / (weight * rows.d)
+
+
+class _Update:
+    """One update step: the new centres, how far they shift and what that saves, for the rows' present labels."""
+
+    def __init__(self, partition: Partition, limits: Limits) -> None:
+        xp, metric, work = partition.work.xp, partition.metric, partition.work
+        self.centers = partition.rounded(best_centers(partition))
+        positions = metric.positions(self.centers, xp)
+        steps = positions - partition.positions
+        shifts = xp.vecdot(steps, steps)
+        self.shift = float(xp.sum(shifts))
+        if _too_close(self.shift, limits.shift):
+            self.shift = float(Total.of(xp.reshape(steps * steps, (-1,)), work))
+        if metric.p != 2 or not metric.descends:
+            self.gain = partition.cost() - passes.total_cost(partition.rows, positions)
+            return
+        weights = partition.weights
+        if metric.unit_rows:  # A centre's turn saves in proportion to the length of the mean that it points along.
+            weights = weights * metric.root(metric.cost(means(partition), 0.0))
+        self.gain = float(shifts @ weights)
+        if _too_close(self.gain, limits.gain):
+            self.gain = float(Total.of(xp.reshape(steps * steps * weights[:, None], (-1,)), work))
+
+
+def _too_close(value: float, limit: float) -> bool:
+    """Whether the order of a sum, which is the backend's choice, could decide the comparison."""
+    return abs(value - limit) < 1e-6 * limit
 
 
 def descend(partition: Partition, limits: Limits, descent: Descent | None = None, ordered: bool = False) -> Descent:
@@ -48,29 +82,30 @@ def descend(partition: Partition, limits: Limits, descent: Descent | None = None
     Iterations are counted as scikit-learn does: the assignment that finds no change is one of them.
     """
     descent = descent or Descent()
-    descent.reason = "max_iter"
-    xp, gains = partition.work.xp, descent.gains
-    while len(gains) < limits.max_iter:
-        if partition.empty:
-            gains.append(0.0)
-            break
-        centers = partition.rounded(best_centers(partition))
-        steps = centers - partition.centers
-        shifts = xp.vecdot(steps, steps)
-        shift, gain = float(xp.sum(shifts)), float(shifts @ partition.weights)
-        if abs(shift - limits.shift) < 1e-6 * limits.shift:  # Too close for a sum whose order is the backend's.
-            shift = float(Total.of(xp.reshape(steps * steps, (-1,)), partition.work))
+    gains, seen = descent.gains, set()
+    reason: StopReason | None = None
+    earlier: Array | None = None
+    while not reason and not partition.empty and len(gains) < limits.max_iter:
+        update = _Update(partition, limits)
+        reason = "tol" if update.shift <= limits.shift else "settled" if abs(update.gain) < limits.gain else None
+        centers = update.centers
+        if limits.momentum and earlier is not None and not reason:
+            centers = centers + (centers - earlier) * min(limits.momentum, (len(gains) - 1) / (len(gains) + 2))
+        earlier = update.centers
         moved, saved = partition.move_to(partition.sort_by(centers) if ordered else centers)
-        gains.append(gain + saved)
+        gains.append(update.gain + saved)
         if limits.tick:
             limits.tick(moved)
-        if not moved or shift <= limits.shift:
-            descent.reason = "tol" if moved else "converged"
-            if shift > limits.shift and len(gains) < limits.max_iter:
+        if not moved:
+            if not reason and len(gains) < limits.max_iter:
                 gains.append(0.0)
-            break
-    if partition.empty:
-        descent.reason = "few_distinct_rows"
+            reason = "converged"
+        elif not partition.metric.descends:
+            state = to_host(centers).tobytes()
+            reason = reason or ("cycle" if state in seen else None)
+            seen.add(state)
+    descent.reason = "few_distinct_rows" if partition.empty else reason or "max_iter"
+    descent.gains = gains or [0.0]
     return descent
 
 

@@ -6,22 +6,56 @@ import numpy as np
 
 from xkmeans._base.arrays import Array, to_host
 from xkmeans._fit import passes
-from xkmeans._kernels.contract import Tally
+from xkmeans._kernels.contract import Block, Kernels, Layout, Tally, fresh_marks
+from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows.base import Rows
 
 
-class Partition:
+class Clusters:
+    """The exact sums of a table's rows by label. The labels live in the blocks' marks."""
+
+    centers: Array  # float64
+    weights: Array
+    empty: int  # how many clusters have no weight
+
+    def __init__(self, rows: Rows, k: int) -> None:
+        self.rows, self.work, self.metric, self.k = rows, rows.work, rows.metric, k
+        self.tally = Tally.empty(rows.survey.layout(rows.d, rows.metric), k, self.work)
+        rows.forget()
+
+    @classmethod
+    def labelled(cls, rows: Rows, labels: Array, k: int) -> "Clusters":
+        """The clusters that `labels` names. `centers` are only placeholders."""
+        clusters = cls(rows, k)
+        clusters.centers = rows.work.full((k, rows.d), 1.0, rows.work.xp.float64)
+        for tally in rows.map(_label_block, labels, clusters.centers, clusters.tally.layout):
+            clusters.tally.table += rows.work.put(tally.table)
+        clusters._count()
+        return clusters
+
+    def _count(self) -> None:
+        self.weights = self.tally.weights()
+        self.empty = self.k - int(self.work.xp.count_nonzero(self.weights))
+
+
+def _label_block(kernels: Kernels, block: Block, labels: Array, centers: Array, layout: Layout) -> Tally:
+    work = block.space.workspace
+    block.marks = fresh_marks(block, work.put(centers))
+    block.marks.labels[...] = work.put(labels[block.start : block.start + block.n])
+    tally = Tally.empty(layout, centers.shape[0], work)
+    PortableKernels(kernels.metric, block.space).add_rows(block, block.marks.labels, tally)
+    return tally
+
+
+class Partition(Clusters):
     """Each row is with its nearest centre, and no cluster is empty unless the distinct rows have run out.
 
-    The labels live in the blocks' marks, so a table has one partition at a time.
+    A table has one partition at a time.
     """
 
     def __init__(self, rows: Rows, centers: Array) -> None:
-        self.rows, self.work, self.metric = rows, rows.work, rows.metric
-        self.k: int = centers.shape[0]
-        self.tally = Tally.empty(rows.survey.layout(rows.d, rows.metric), self.k, self.work)
+        super().__init__(rows, centers.shape[0])
         self.rounding = False  # whether centres are kept in the output dtype
-        rows.forget()
         self.move_to(self.work.put(centers, self.work.xp.float64))
 
     def move_to(self, centers: Array) -> tuple[int, float]:
@@ -31,8 +65,7 @@ class Partition:
         while centers is not None:
             self.centers, self.positions = centers, self.metric.positions(centers, self.work.xp)
             self.rows.assign(self.positions, tally)
-            self.weights = tally.weights()
-            self.empty: int = self.k - int(self.work.xp.count_nonzero(self.weights))
+            self._count()
             centers = self._repaired() if self.empty else None
         return tally.moved, math.fsum(tally.gains)
 

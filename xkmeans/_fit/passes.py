@@ -6,7 +6,9 @@ import numpy as np
 
 from xkmeans._base.arrays import Array, slices, to_host
 from xkmeans._base.exact import Total
-from xkmeans._kernels.contract import Block, Kernels
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import Balance, Block, Kernels, Layout, Probe, Tally, add_balances
+from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows.base import Rows
 
 
@@ -38,6 +40,28 @@ def block_cost(kernels: Kernels, block: Block, centers: Array, labels: Array | N
 def total_cost(rows: Rows, centers: Array) -> float:
     """The weighted sum of the rows' reference costs."""
     return float(sum(rows.map(block_cost, centers), Total()))
+
+
+def _block_squares(kernels: Kernels, block: Block, center: Array) -> Total:
+    return block_cost(kernels if kernels.metric.p == 2 else PortableKernels(Metric(), block.space), block, center)
+
+
+def squared_cost(rows: Rows, center: Array) -> float:
+    """The weighted sum of squared distances to one centre, whatever the metric."""
+    return float(sum(rows.map(_block_squares, center), Total()))
+
+
+def _block_unit_sums(kernels: Kernels, block: Block, layout: Layout) -> np.ndarray:
+    work = block.space.workspace
+    tally = Tally.empty(layout, 1, work)
+    PortableKernels(Metric("cosine"), block.space).add_rows(block, work.zeros(block.n, work.xp.int32), tally)
+    return to_host(tally.table)
+
+
+def unit_row_sums(rows: Rows) -> Tally:
+    """The tally of all rows, scaled to length 1, as one cluster."""
+    layout = rows.survey.layout(rows.d, Metric("cosine"))
+    return Tally(layout, rows.work.put(np.sum(rows.map(_block_unit_sums, layout), axis=0)))
 
 
 def _costliest(costs: np.ndarray, indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -96,3 +120,26 @@ def bounding_box(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest value in each column, over the rows of positive weight."""
     corners = np.concatenate(rows.map(_block_box))
     return corners.min(0), corners.max(0)
+
+
+def _block_balance(kernels: Kernels, block: Block, probe: Probe) -> Balance:
+    return kernels.balance(block, probe)
+
+
+def weigh(rows: Rows, probe: Probe) -> Balance:
+    return add_balances(rows.map(_block_balance, probe), rows.metric.p)
+
+
+def weight_units(weights: np.ndarray) -> np.ndarray:
+    """Powers of two that bring the clusters' weights below 1; zero for an empty cluster."""
+    return np.ldexp(1.0, np.minimum(-np.frexp(weights * 1.001)[1], 1023)) * (weights > 0)
+
+
+def _block_inertia(kernels: Kernels, block: Block, centers: Array) -> Total:
+    centers = block.space.workspace.put(centers)
+    return block_cost(kernels, block, centers, kernels.nearest(block, centers))
+
+
+def cost_at_nearest(rows: Rows, centers: Array) -> float:
+    """Like `total_cost`, for centres that the rows are not assigned to."""
+    return float(sum(rows.map(_block_inertia, centers), Total()))

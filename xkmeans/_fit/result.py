@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, to_host
-from xkmeans._base.exact import Total
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
 from xkmeans._fit.lloyd import StopReason
-from xkmeans._fit.passes import block_cost
+from xkmeans._fit.passes import cost_at_nearest
 from xkmeans._kernels.contract import Block, Kernels
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._rows.base import Rows
@@ -102,15 +101,10 @@ def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Col
         return rows.per_row(block_labels, positions_for(rows, centers))
 
 
-def _block_inertia(kernels: Kernels, block: Block, centers: Array) -> Total:
-    centers = block.space.workspace.put(centers)
-    return block_cost(kernels, block, centers, kernels.nearest(block, centers))
-
-
 def inertia(X: Any, centers: Array, metric: Metric, engine: Engine, weights: Any = None) -> float:
     """The weighted cost of any rows at their nearest centres."""
     with open_rows(X, metric, engine, centers.shape[0], weights=weights) as rows:
-        return metric.reported(float(sum(rows.map(_block_inertia, positions_for(rows, centers)), Total())))
+        return metric.reported(cost_at_nearest(rows, positions_for(rows, centers)))
 
 
 def transform(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:

@@ -28,13 +28,20 @@ def sample_size(k: int) -> int:
     return 8192 + 100 * k
 
 
-def working_sample(rows: Rows, k: int, rng: np.random.Generator) -> Sample:
-    """The rows that seeding and refinement work on: all of a small table, an importance sample of a large one."""
+def working_sample(
+    rows: Rows, k: int, rng: np.random.Generator, look: Callable[[Partition], object] | None = None
+) -> Sample:
+    """The rows that seeding and refinement work on: all of a small table, an importance sample of a large one.
+
+    `look` is shown the rough partition of all rows that the sample is drawn by.
+    """
     size = sample_size(k)
     if rows.n <= 2 * size:
         return Sample.whole(rows)
     pilot = sample_by_weight(rows, size // 4, rng).rows
     rough = Partition(rows, centers_at(pilot, greedy_seeds(pilot, min(k, pilot.n), rng, trials=2)))
+    if look:
+        look(rough)
     return sample_by_importance(rough, size, rng)
 
 
@@ -65,21 +72,31 @@ def captures(rows: MemoryRows, centers: np.ndarray, costs: np.ndarray) -> tuple[
     return owners[lower], which[lower], found[lower]
 
 
-def greedy_seeds(rows: MemoryRows, k: int, rng: np.random.Generator, trials: int | None = None) -> np.ndarray:
+def greedy_seeds(
+    rows: MemoryRows,
+    k: int,
+    rng: np.random.Generator,
+    trials: int | None = None,
+    costs: np.ndarray | None = None,
+    existing: int = 0,
+) -> np.ndarray:
     """Greedy k-means++: for each centre, draw a few rows by their cost and keep the one that saves most.
 
     One pass over the rows serves many centres. Candidates are drawn ahead, by the costs as they were, and each is
     later accepted with the probability that its cost has kept. That is the same as drawing it afresh.
+
+    Returns the rows of the new centres. To go on from `existing` centres, pass the rows' `costs` at those.
     """
     trials = trials or 2 + int(math.log(k))
     weights = weights_of(rows)
-    chosen = draw_rows(weights, 1, rng).tolist()
-    costs = _costs_at(rows, chosen)
+    chosen = [0] * existing or draw_rows(weights, 1, rng).tolist()
+    costs = _costs_at(rows, chosen) if costs is None else costs.copy()
     while len(chosen) < k:
         ahead = max(1, min(k - len(chosen) + 1, 2 * len(chosen) // 3, _MOST_CANDIDATES // trials))
         candidates = draw_rows(costs * weights, ahead * trials, rng)
         if not len(candidates):  # Every distinct row is a centre already.
-            return np.array(chosen + chosen[:1] * (k - len(chosen)))
+            chosen += chosen[:1] * (k - len(chosen))
+            break
         gates = rng.random(len(candidates)) * costs[candidates]
         owners, which, found = captures(rows, centers_at(rows, candidates), costs)
         edges = owners.searchsorted(np.arange(len(candidates) + 1)).tolist()
@@ -94,7 +111,16 @@ def greedy_seeds(rows: MemoryRows, k: int, rng: np.random.Generator, trials: int
             won = slice(edges[best], edges[best + 1])
             costs[which[won]] = np.minimum(costs[which[won]], found[won])
             chosen.append(int(candidates[best]))
-    return np.array(chosen)
+    return np.array(chosen[existing:], np.int64)
+
+
+def extended(rows: MemoryRows, centers: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+    """`centers`, and greedy k-means++ seeds to make up `k`."""
+    work = rows.work
+    positions = work.put(rows.metric.positions(centers, np))
+    labels = rows.kernels.nearest(rows.block, positions)
+    costs = to_host(rows.kernels.costs(rows.block, slice(0, rows.n), positions, labels))
+    return np.concatenate([centers, centers_at(rows, greedy_seeds(rows, k, rng, costs=costs, existing=len(centers)))])
 
 
 def _costs_at(rows: MemoryRows, index: list[int]) -> np.ndarray:

@@ -6,7 +6,7 @@ Arrays other than `Block.X` are in the block's workspace, unless a docstring say
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -139,6 +139,51 @@ def _join(limbs: list[Array]) -> Array:
     return total
 
 
+# The rows of `Balance.table`. With gap = (cell - pivot) * unit, they hold for each cluster and column:
+LEFT, RIGHT = 0, 1  # the sum of weight * |gap|^(p - 1) over the cells below, and above, the pivot
+SPREAD = 2  # for p = 1, the sum of weight * |gap|, in any order
+LOW, HIGH = 3, 4  # for p = 1, the nearest cell beyond the reach on each side; otherwise the least and the greatest
+BALANCE_ROUNDER = 3.0  # Rounds a weight or a term to a multiple of 2^-51. Those of a cluster add up to 1 at most.
+
+
+class Probe(NamedTuple):
+    """Trial centres, for the rules that search for each coordinate. Host arrays, (k, d) but for the last."""
+
+    pivots: np.ndarray
+    units: np.ndarray  # bring every gap to 1 or less; ones for p = 1
+    reach: np.ndarray  # for p = 1, cells this near the pivot, but not on it, are listed
+    weight_units: np.ndarray  # bring a cluster's weight to 1 or less; zero skips the cluster
+
+
+class Balance(NamedTuple):
+    """What a block's rows say of a `Probe`, on the host. Rows whose weight rounds to zero are left out."""
+
+    table: np.ndarray  # (5, k, d)
+    weights: np.ndarray  # of the clusters
+    listed: np.ndarray | None  # rows of (cluster * d + column, cell, weight); None if there were too many
+
+
+def blank_balance(k: int, d: int, p: float) -> np.ndarray:
+    table = np.zeros((5, k, d))
+    table[LOW], table[HIGH] = (-np.inf, np.inf) if p == 1 else (np.inf, -np.inf)
+    return table
+
+
+def add_balances(parts: list[Balance], p: float) -> Balance:
+    if len(parts) == 1:
+        return parts[0]
+    tables = np.stack([part.table for part in parts])
+    lower, upper = (np.max, np.min) if p == 1 else (np.min, np.max)
+    table = np.stack([*tables[:, :LOW].sum(axis=0), lower(tables[:, LOW], axis=0), upper(tables[:, HIGH], axis=0)])
+    lists = [part.listed for part in parts if part.listed is not None]
+    listed = np.concatenate(lists) if len(lists) == len(parts) else None
+    return Balance(table, np.sum([part.weights for part in parts], axis=0), listed)
+
+
+def most_listed(block: Block) -> int:
+    return min(block.n * block.X.shape[1], max(1 << 16, block.n * block.X.shape[1] // 32))
+
+
 class Kernels(Protocol):
     """The hot operations, for one metric. Centres are float64, as `Metric.positions` gives them."""
 
@@ -162,6 +207,12 @@ class Kernels(Protocol):
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
         """`Metric.distance` from every row to every centre, right to within rounding."""
+
+    def distance_sums(self, block: Block, others: Array, weights: Array, edges: list[int]) -> Array:
+        """For each row, the weighted sum of its distances to each run `others[edges[j]:edges[j + 1]]`."""
+
+    def balance(self, block: Block, probe: Probe) -> Balance:
+        """Weigh each cluster's cells against its pivots. Labels are those in `block.marks`."""
 
     def close(self) -> None:
         """Release threads and scratch memory."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from xkmeans._base.arrays import HOST, Array, Space, slices
 from xkmeans._base.exact import split
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import advance
-from xkmeans._kernels.contract import Block, Tally, fresh_marks
+from xkmeans._kernels.contract import Balance, Block, Probe, Tally, fresh_marks
+from xkmeans._kernels.portable_balance import weigh_block
 from xkmeans._kernels.portable_screen import Scorer, matmul_unit
 from xkmeans._kernels.screen import plan_screen
 
@@ -99,6 +101,27 @@ class PortableKernels:
         for slab, costs in self._cost_slabs(block, centers):
             result[slab, :] = xp.astype(self.metric.distance(costs), result.dtype, copy=False)
         return result
+
+    def distance_sums(self, block: Block, others: Array, weights: Array, edges: list[int]) -> Array:
+        xp = self.work.xp
+        sums = self.work.zeros((block.n, len(edges) - 1), xp.float64)
+        for run, (start, stop) in enumerate(pairwise(edges)):
+            for part in slices(stop - start, self.work.slab_cells // 64):
+                some = slice(start + part.start, start + part.stop)
+                for slab, costs in self._cost_slabs(block, others[some, :]):
+                    sums[slab, run] += self.metric.distance(costs) @ weights[some]
+        return sums
+
+    def balance(self, block: Block, probe: Probe) -> Balance:
+        return weigh_block(block, probe, self.metric.p)
+
+    def add_rows(self, block: Block, labels: Array, tally: Tally) -> None:
+        """Add all rows to `tally`, under the given labels."""
+        xp = self.work.xp
+        unused = self.work.zeros((len_of(tally.table), 1), xp.float64)
+        for slab in self.work.slabs(block.n, block.X.shape[1]):
+            rows = self.work.arange(slab.start, slab.stop)
+            self._move(block, unused, tally, rows, xp.full_like(labels[slab], -1), labels[slab])
 
     def _cost_slabs(self, block: Block, centers: Array) -> Iterator[tuple[slice, Array]]:
         """The float64 cost of every row at every centre, some rows at a time."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 from numba import njit, types
 from numba.extending import NativeValue, models, register_model, unbox
 
@@ -13,6 +14,7 @@ from xkmeans._kernels.readiness import source_digest
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
+at = np.uint64  # An unsigned index spares Numba its test for a negative one.
 helper = njit(no_cpython_wrapper=True, **_OPTIONS)
 
 

@@ -8,8 +8,18 @@ import numpy as np
 from xkmeans._base.arrays import HOST, Array
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import stale_ratio
-from xkmeans._kernels.contract import Block, Tally, fresh_marks
-from xkmeans._kernels.cpu import passes, sweep
+from xkmeans._kernels.contract import (
+    SUM_LANES,
+    Balance,
+    Block,
+    Probe,
+    Tally,
+    add_balances,
+    blank_balance,
+    fresh_marks,
+    most_listed,
+)
+from xkmeans._kernels.cpu import balance, pairs, passes, sweep
 from xkmeans._kernels.cpu.compiling import kind_of
 from xkmeans._kernels.cpu.records import (
     CHUNK,
@@ -163,19 +173,44 @@ class NumbaKernels:
         return owners, rows
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
-        table, (k, d) = self._table(block), centers.shape
-        spans = np.zeros((-(-k // passes.SPAN) * passes.SPAN, d))
-        spans[:k] = centers
-        spans = np.ascontiguousarray(spans.reshape(-1, passes.SPAN, d).transpose(0, 2, 1))
-        out = np.empty((block.n, k), dtype)
+        out = np.empty((block.n, len(centers)), dtype)
+        self._all_pairs(block, pairs.spans_of(centers), NOTHING, _NO_ROWS, out)
+        return out
+
+    def distance_sums(self, block: Block, others: Array, weights: Array, edges: list[int]) -> Array:
+        out = np.zeros((block.n, len(edges) - 1))
+        self._all_pairs(block, *pairs.runs_of(others, weights, np.array(edges)), out)
+        return out
+
+    def balance(self, block: Block, probe: Probe) -> Balance:
+        table, (k, d), p = self._table(block), probe.pivots.shape, self.metric.p
+        padding = ((0, 0), (0, 0), (0, -d % SUM_LANES))
+        trial = np.pad(np.stack(probe[:3], axis=1), padding)
+        blank = np.pad(blank_balance(k, d, p).swapaxes(0, 1), padding)
+        found: dict[int, tuple[np.ndarray, ...]] = {}
 
         def call(job: np.ndarray, thread: int) -> None:
-            passes.find_distances(
-                self.kind, job, table, spans, np.zeros((GROUP, d)), np.empty(GROUP * passes.SPAN), out
-            )
+            if thread not in found:
+                listed = np.empty((most_listed(block) if probe.reach.any() else 0, 3))
+                found[thread] = np.array(blank, order="C"), np.zeros(k), listed, np.zeros(1, np.int64)
+            balance.weigh(self.kind, job, table, block.marked.labels, trial, probe.weight_units, *found[thread])
 
-        self.team.run(call, block.n, 32 * GROUP, 4 * self._scan_work(k, d))
-        return out
+        self.team.run(call, block.n, CHUNK, 32 * (d + 8) * self._term_work)
+        parts = [
+            Balance(sums.swapaxes(0, 1)[:, :, :d], weights, listed[: count[0]] if count[0] <= len(listed) else None)
+            for sums, weights, listed, count in found.values()
+        ]
+        return add_balances(parts, p)
+
+    def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
+        table, d = self._table(block), block.X.shape[1]
+        halved = self.metric.unit_rows
+
+        def call(job: np.ndarray, thread: int) -> None:
+            scratch = np.zeros((pairs.ROWS, d)), np.zeros(GROUP * pairs.SPAN), np.zeros(pairs.ROWS * pairs.SPAN)
+            pairs.all_pairs(self.kind, job, table, spans, weights, runs, halved, *scratch, out)
+
+        self.team.run(call, block.n, 4 * pairs.ROWS, 4 * self._scan_work(len(spans) * pairs.SPAN, d))
 
     def _table(self, block: Block) -> Table:
         return Table.of(block, scale_sums=self.metric.center == "auto")

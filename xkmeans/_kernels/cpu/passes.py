@@ -1,4 +1,4 @@
-"""The passes that keep no state: the extent of a table, reference costs, and distances to all centres."""
+"""The passes that keep no state: the extent of a table, reference costs, and the rows that a seed would win."""
 
 from typing import Any
 
@@ -7,16 +7,14 @@ from numba import types
 
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_UP
-from xkmeans._kernels.cpu.compiling import Kind, kernel
+from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import BATCH, UPPER, Desk, Panel, Table
 from xkmeans._kernels.cpu.rows import lowest_bit
 from xkmeans._kernels.cpu.screening import aim_below, load_tile, score_tile, under_ceiling
-from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, fusing, steps, when, where
-from xkmeans._kernels.cpu.sweep import at, pair_costs
-from xkmeans._kernels.cpu.target import GROUP, LANES, TILE
+from xkmeans._kernels.cpu.simd import Value, emitted
+from xkmeans._kernels.cpu.sweep import pair_costs
+from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
-
-SPAN = LANES  # centres in two float64 registers
 
 
 @kernel
@@ -104,56 +102,3 @@ def list_flags(kind: Kind, flags: np.ndarray, owners: np.ndarray, rows: np.ndarr
                 owners[at(count)], rows[at(count)] = j, tile * TILE + lowest_bit(rest)
                 count += 1
                 rest &= rest - 1
-
-
-@emitted()
-def _span_distances(metric: Metric, rows: Memory, span: Memory, halved: Value, found: Memory) -> None:
-    """Distances from GROUP rows to the SPAN centres in the lanes."""
-    d, half = rows.shape[1], SPAN // 2
-    totals = [[Variable(constant(0.0, F64, half)) for _ in range(2)] for _ in range(GROUP)]
-    for column in steps(0, d):
-        centers = [span.load(column * SPAN + part, half) for part in (0, half)]
-        for row, row_totals in enumerate(totals):
-            cell = rows[d * row + column]
-            for total, center in zip(row_totals, centers, strict=True):
-                total.value = fusing(total.value, metric.term(cell - center))
-    for row, row_totals in enumerate(totals):
-        for part, total in zip((0, half), row_totals, strict=True):
-            found[row * SPAN + part] = total.value
-    for place in steps(0, GROUP * SPAN, half):
-        costs = found.load(place, half)
-        found[place] = where(halved, costs * 0.5, metric.root(costs))
-
-
-@kernel
-def find_distances(
-    kind: Kind, job: np.ndarray, table: Table, spans: np.ndarray, rows: np.ndarray, found: np.ndarray, out: np.ndarray
-) -> None:
-    """Distances by direct float64 differences. `spans` holds the centres, SPAN at a time and transposed."""
-    d = rows.shape[1]
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        stop = min(start + job[STEP], job[END])
-        for first in range(start, stop, GROUP):
-            count = min(GROUP, stop - first)
-            for row in range(count):
-                factor = table.factors[first + row] if table.factors.size else 1.0
-                for f in range(d):
-                    rows[row, f] = table.X[at(first + row), f] * factor
-            for span in range(spans.shape[0]):
-                _span_distances(kind, rows, spans[span], table.factors.size > 0, found)
-                for row in range(count):
-                    _copy_span(found, row, out, first + row, span * SPAN)
-
-
-@emitted()
-def _copy_span(found: Memory, row: Value, out: Memory, out_row: Value, first: Value) -> None:
-    k = out.shape[1]
-    target = out + out_row * k + first
-    with when(first + SPAN < k + 1):
-        target[0] = found.load(row * SPAN, SPAN).to(out.kind)
-    with when(first + SPAN > k):
-        for lane in steps(0, k - first):
-            target[lane] = found[row * SPAN + lane].to(out.kind)

@@ -12,7 +12,7 @@ from numba import types
 
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_DOWN, ROUND_UP
-from xkmeans._kernels.cpu.compiling import Kind, helper, kernel
+from xkmeans._kernels.cpu.compiling import Kind, at, helper, kernel
 from xkmeans._kernels.cpu.records import (
     BATCH,
     CEILING,
@@ -52,8 +52,6 @@ from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, em
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 from xkmeans._kernels.screen import TINY
-
-at = np.uint64  # An unsigned index spares Numba its test for a negative one.
 
 
 @emitted(types.float64)

@@ -1,0 +1,46 @@
+"""Reading a curve of cost against k: where it bends, and whether noise would have done as well."""
+
+import math
+
+import numpy as np
+
+from xkmeans._base.arrays import to_host
+from xkmeans._base.inputs import Matrix
+from xkmeans._fit.driver import Fitter, Options
+from xkmeans._fit.sampling import weights_of
+from xkmeans._rows.memory import MemoryRows
+
+_SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
+_FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no bend
+_NOISE_ROWS, _NOISE_TABLES = 1000, 4
+
+
+def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
+    """The k at which log cost against log k flattens most, if that is a sharp bend. Noise gives a straight line."""
+    if exact := [k for k, cost in costs.items() if cost == 0 and 1 < k <= n // 2]:
+        return exact[0]
+    ks = [k for k, cost in costs.items() if cost > 0]
+    if len(ks) < 3:
+        return None
+    slopes = -np.diff(np.log([costs[k] for k in ks])) / np.diff(np.log(ks))
+    bends = slopes[:-1] / (np.maximum(slopes[1:], 0) + _FLAT)
+    return ks[1 + int(bends.argmax())] if bends.max() >= _SHARP else None
+
+
+def beats_noise(sample: MemoryRows, k: int, remaining: float, rng: np.random.Generator) -> bool:
+    """Whether k clusters leave less of the one-cluster cost, the share `remaining`, than they do of uniform noise.
+
+    This is the gap statistic at one k. The noise has the sample's means and variances.
+    """
+    values, weights = to_host(sample.block.read(slice(0, sample.n))), weights_of(sample)
+    middle = np.average(values, axis=0, weights=weights)
+    half_width = np.sqrt(3 * np.average((values - middle) ** 2, axis=0, weights=weights))
+    n, shares = min(sample.n, max(_NOISE_ROWS, 20 * k)), []
+    for _ in range(_NOISE_TABLES):
+        noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
+        noise = sample.work.put(noise if sample.metric.unit_rows else noise - middle)
+        noise = sample.space.put(noise, sample.block.X.dtype)
+        rows = MemoryRows(Matrix(noise, sample.space, sample.dtype), sample.space, sample.kernels)
+        fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
+        shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))
+    return bool(remaining <= np.mean(shares) * math.exp(-1.9 / math.sqrt(n)))

@@ -1,0 +1,79 @@
+"""The pass behind medians and Minkowski centres: see `Probe` and `Balance`. A column is in each SIMD lane."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from xkmeans._base.metrics import Metric, power
+from xkmeans._kernels.contract import BALANCE_ROUNDER, HIGH, LEFT, LOW, RIGHT, SPREAD, SUM_LANES
+from xkmeans._kernels.cpu.compiling import Kind, at, kernel
+from xkmeans._kernels.cpu.records import Table
+from xkmeans._kernels.cpu.rows import load_part, lowest_bit
+from xkmeans._kernels.cpu.simd import Memory, Value, constant, emitted, fma, least, most, where
+from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
+
+
+@emitted(types.int64)
+def _weigh_part(
+    metric: Metric, table: Any, row: Value, label: Value, first: Value, weight: Value, trial: Memory, sums: Memory
+) -> Value:
+    """Add SUM_LANES cells of a row to its cluster's sums. Returns a bit for each cell that is to be listed."""
+    width = trial.shape[2]
+    pivots, units, reach = (trial.load((label * 3 + place) * width + first, SUM_LANES) for place in range(3))
+    own = sums + (label * 5 * width + first)
+    left, right, spread, low, high = (own.load(width * row, SUM_LANES) for row in (LEFT, RIGHT, SPREAD, LOW, HIGH))
+    cells = load_part(table.X, row, first, SUM_LANES)
+    gaps, listed = cells - pivots, constant(0)
+    if metric.p == 1:
+        terms, beyond = weight, abs(gaps) > reach
+        own[width * SPREAD] = fma(weight, abs(gaps), spread)
+        own[width * LOW] = most(where(beyond & (gaps < 0.0), cells, -math.inf), low)
+        own[width * HIGH] = least(where(beyond & (gaps > 0.0), cells, math.inf), high)
+        listed = (~beyond & (abs(gaps) > 0.0)).flags()
+    else:
+        gaps *= units
+        terms = (weight * power(abs(gaps), metric.p - 1) + BALANCE_ROUNDER) - BALANCE_ROUNDER
+        own[width * LOW], own[width * HIGH] = least(cells, low), most(cells, high)
+    own[width * LEFT] = where(gaps < 0.0, left + terms, left)
+    own[width * RIGHT] = where(gaps > 0.0, right + terms, right)
+    return listed
+
+
+@kernel
+def weigh(
+    kind: Kind,
+    job: np.ndarray,
+    table: Table,
+    labels: np.ndarray,
+    trial: np.ndarray,
+    weight_units: np.ndarray,
+    sums: np.ndarray,
+    totals: np.ndarray,
+    listed: np.ndarray,
+    count: np.ndarray,
+) -> None:
+    """`trial` is (k, 3, padded d) and `sums` (k, 5, padded d). `count` goes on past the end of `listed`."""
+    d = table.X.shape[1]
+    for _ in range(job[QUOTA]):
+        start = claim(job)
+        if start >= job[END]:
+            break
+        for row in range(start, min(start + job[STEP], job[END])):
+            label = np.int64(labels[at(row)])
+            weight = weight_units[at(label)] * (table.weights[at(row)] if table.weights.size else 1.0)
+            weight = (weight + BALANCE_ROUNDER) - BALANCE_ROUNDER
+            if weight == 0:
+                continue
+            totals[at(label)] += weight
+            for first in range(0, d, SUM_LANES):
+                near = _weigh_part(kind, table, row, label, first, weight, trial, sums)
+                while near:
+                    column = first + lowest_bit(near)
+                    near &= near - 1
+                    if count[0] < len(listed):
+                        place = at(count[0])
+                        listed[place, 0], listed[place, 2] = label * d + column, weight
+                        listed[place, 1] = table.X[at(row), at(column)]
+                    count[0] += 1
