@@ -127,7 +127,7 @@ def center_silhouette_score(
         own = block.marked.labels
         inside, outside = (
             to_host(rows.metric.distance(kernels.costs(block, slice(0, rows.n), centers, each)))
-            for each in (own, kernels.nearest(block, centers, barred=own))
+            for each in (own, kernels.runners_up(block, centers, own, rows.work.put(np.ones(clusters.k))))
         )
         return float((_contrast(inside, outside) * (np.bincount(codes)[codes] > 1)).mean())
 

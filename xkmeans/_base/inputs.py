@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,8 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix
         small = X.dtype == xp.bool or (xp.iinfo if xp.isdtype(X.dtype, "integral") else xp.finfo)(X.dtype).bits <= 16
         if not small and space.widest_float != xp.float64:
             return Matrix(to_host(X).astype(np.float64), space, np.float32, names)
-        X = xp.astype(X, xp.float32 if small else xp.float64)
+        with X.device if space.name == "cupy" else nullcontext():  # CuPy computes on its current device.
+            X = xp.astype(X, xp.float32 if small else xp.float64)
     return Matrix(X, space, np.float64 if space.widest_float == xp.float64 else np.float32, names)
 
 

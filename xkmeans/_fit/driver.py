@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import Array, to_host
+from xkmeans._base.arrays import to_host
 from xkmeans._base.checks import check_amount, check_choice, check_count
 from xkmeans._fit import refine, seeding
 from xkmeans._fit.lloyd import Descent, Limits, descend, finish, mean_variance
@@ -20,6 +20,7 @@ from xkmeans._fit.sampling import Sample
 from xkmeans._rows.base import Rows
 
 MOST_CLUSTERS = 1 << 22  # The portable screen carries a label in the digits of a float32.
+_FEW_ROWS = 2000  # Below this, descending to the very end costs next to nothing.
 
 
 @dataclass(frozen=True)
@@ -94,34 +95,33 @@ class Fitter:
 
     def fit(self, k: int, kept: np.ndarray | None = None) -> Outcome:
         """Find `k` clusters, no more than the options'. The first start includes the centres `kept`."""
-        options = self.options
-        searches = options.effort > 0 and self.rows.metric.descends
+        searches = bool(self.options.effort) and self.rows.metric.descends and k > 1
         stage = self.sample.rows if searches else self.rows
-        sampled = searches and self.sample.indices is not None
         restarts: list[float] = []
         for start in self._starts(k, kept):
-            last = self.descend(stage, start, finished=not sampled)
-            restarts.append(cost_at_nearest(self.rows, last.partition.positions) if sampled else last.cost)
-            if len(restarts) == 1 or restarts[-1] < min(restarts[:-1]):
+            last = self._finished(Partition(stage, start), loose=searches)
+            cost = last.cost if stage.n == self.rows.n else cost_at_nearest(self.rows, last.partition.positions)
+            if cost < min(restarts, default=math.inf):
                 best = last
+            restarts.append(cost)
         if best is not last:
-            best = last = replace(best, partition=Partition(stage, best.partition.centers))
+            best = _restored(best, stage)
+        return replace(self._refined(best, min(restarts)) if searches else best, restarts=restarts)
 
-        better = None
-        if searches and k > 1 and best.descent.reason in ("converged", "tol"):
-            limits = self._limits(best.partition)
-            better = refine.refined(self.sample.rows, best.partition, limits, options.effort, self.rows.n, self.rng)
-            last = replace(best)  # The search has used the marks.
-        if better is not None or sampled:
-            start = best.partition.centers if better is None else better
-            last = self.descend(self.rows, start, scale=min(restarts) if sampled else 0.0)
-            if last.cost < min(restarts):
-                best = last
-            elif sampled:
-                best = last = self.descend(self.rows, best.partition.centers)
-        if best is not last or best.partition.rows is not self.rows:
-            best = replace(best, partition=Partition(self.rows, best.partition.centers))
-        return replace(best, restarts=restarts)
+    def _refined(self, best: Outcome, cost: float) -> Outcome:
+        """Refine the best restart on the sample, and descend on all rows, where that restart costs `cost`."""
+        rows, sample, first = self.rows, self.sample.rows, best.partition.centers
+        converged, better = best.descent.reason in ("converged", "tol", "settled"), None
+        if converged:
+            search = refine.Search(sample, rows.n, self._limits(best.partition), self.rng)
+            better = search.improve(best.partition, self.options.effort)
+        if better is not None:
+            outcome = self._finished(Partition(rows, better), near=cost)
+            if outcome.cost < cost:  # A sample can mislead the search.
+                return outcome
+        if sample.n == rows.n and best.descent.reason != "settled":
+            return _restored(best, rows)
+        return self._finished(Partition(rows, first), near=cost * converged)
 
     def grow(self, earlier: Outcome, k: int) -> Outcome:
         """Like `fit`, from an outcome with fewer clusters, and never at a higher cost than it."""
@@ -130,17 +130,19 @@ class Fitter:
         if outcome.cost <= earlier.cost or not self.rows.metric.descends:
             return outcome
         # The sample misled. Repeated centres are empty, so the repair moves them onto the costliest rows.
-        return replace(self.descend(self.rows, np.resize(kept, (k, self.rows.d))), restarts=outcome.restarts)
+        return replace(
+            self._finished(Partition(self.rows, np.resize(kept, (k, self.rows.d)))), restarts=outcome.restarts
+        )
 
-    def descend(self, rows: Rows, start: Array, finished: bool = True, scale: float = 0.0) -> Outcome:
-        """One descent. `scale` is roughly its final cost, if it may stop once it has settled."""
-        partition = Partition(rows, start)
+    def _finished(self, partition: Partition, loose: bool = False, near: float = 0.0) -> Outcome:
+        """Descend and finish. A `loose` descent, or one known to end `near` a cost, may stop once it has settled."""
         limits = self._limits(partition)
-        if scale:
-            limits = refine.settle(partition, limits, scale, self.options.tol / self.options.effort)
+        if partition.rows.n >= _FEW_ROWS and self.options.tol:
+            if loose:
+                limits = refine.loosened(limits, partition.cost(), partition.k)
+            elif near:
+                limits = refine.settle(partition, limits, near, self.options.tol / self.options.effort)
         descent = descend(partition, limits)
-        if not finished:
-            return Outcome(partition, descent, math.nan)
         finish(partition, limits, descent, ordered=not self.options.given_start)
         return Outcome(partition, descent, partition.cost())
 
@@ -171,6 +173,11 @@ class Fitter:
                 yield seeding.centers_at(self.sample.rows, seeding.greedy_seeds(self.sample.rows, k, rng))
             else:
                 yield (seeding.random_rows if init == "random" else seeding.uniform_points)(rows, k, rng)
+
+
+def _restored(outcome: Outcome, rows: Rows) -> Outcome:
+    """The outcome, with `rows` assigned to its centres again."""
+    return replace(outcome, partition=Partition(rows, outcome.partition.centers))
 
 
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator) -> Clustering:

@@ -32,7 +32,7 @@ def move_rows(rows: MemoryRows, partition: Partition, near: Neighbours, enough: 
 
     The moves of a batch touch disjoint pairs of clusters, so each saves what it would alone.
     """
-    masses = to_host(partition.weights).copy()
+    masses = near.masses.copy()
     promise = _savings(near.own, near.other, near.weights, masses[near.labels], masses[near.runners])
     waiting = np.flatnonzero(promise > 0)
     if promise[waiting].sum() <= enough:

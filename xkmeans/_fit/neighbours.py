@@ -25,14 +25,19 @@ class Neighbours:
     def __init__(self, rows: MemoryRows, partition: Partition) -> None:
         self._rows, self._positions, self._k = rows, partition.positions, partition.k
         self.weights, self.labels = weights_of(rows), to_host(rows.block.marked.labels).copy()
+        self.centers = to_host(partition.centers)
+        self.masses = to_host(partition.weights).copy()
         self.own = costs_at(rows, slice(0, rows.n), self._positions, self.labels)
         self.errors = np.bincount(self.labels, self.own * self.weights, self._k)
         self.cost = float(self.errors.sum())
 
     @cached_property
     def runners(self) -> np.ndarray:
-        rows = self._rows
-        return to_host(rows.kernels.nearest(rows.block, self._positions, barred=rows.work.put(self.labels)))
+        """Under the Euclidean metric, a cluster counts as nearer by as much as a joining row would pull its centre."""
+        rows, put = self._rows, self._rows.work.put
+        pull = self.weights.mean() * rows.metric.is_euclidean
+        discounts = np.maximum(self.masses / (self.masses + pull + 1e-300), 0.5)
+        return to_host(rows.kernels.runners_up(rows.block, self._positions, put(self.labels), put(discounts)))
 
     @cached_property
     def other(self) -> np.ndarray:

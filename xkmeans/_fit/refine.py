@@ -1,18 +1,130 @@
-"""The search past a local optimum."""
+"""The search past a local optimum, by breathing (Fritzke, 2020) and Hartigan's moves.
 
+A breath adds centres to the clusters of highest cost, descends, drops the centres that are missed least, and
+descends again. Breaths get shallower as they stop paying. Where passes are so cheap that the budget outlasts
+that, random breaths follow, which may pass through slightly worse optima. The best optimum seen is the result.
+
+The budget counts passes over the rows, never time, so a search repeats exactly.
+"""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from xkmeans._fit.lloyd import Limits
+from xkmeans._fit import hartigan, seeding
+from xkmeans._fit.lloyd import Limits, descend
+from xkmeans._fit.neighbours import Neighbours
 from xkmeans._fit.partition import Partition
 from xkmeans._rows.memory import MemoryRows
 
+# A descent within the search stops once a step saves less than these shares of the cost, over the root of k.
+_ROUGH, _FINE = 3e-3, 3e-4
+_HARTIGAN_ROUNDS = 4
+_MOMENTUM = 0.8
+_PASS_OVERHEAD = 5e6  # in multiply-adds
+_SHALLOW = 3  # centres in a random breath
 
-def refined(
-    rows: MemoryRows, partition: Partition, limits: Limits, effort: float, table_rows: int, rng: np.random.Generator
-) -> np.ndarray | None:
-    return None
+
+def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
+    """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost.
+
+    The number of good local optima grows steeply with k, and so does that second part, up to a cap.
+    """
+    per_row = (k + 16) * (sample.d + 3) + 200
+    one_pass = sample.n * per_row + _PASS_OVERHEAD
+    return 5 * table_rows * per_row / one_pass + min(max(36, k**5 / 45), 2200) * (_PASS_OVERHEAD / one_pass) ** 2
+
+
+def loosened(limits: Limits, cost: float, k: int, share: float = _ROUGH) -> Limits:
+    """Limits for a descent that further search will follow: it stops when a step saves little of `cost`."""
+    return replace(limits, gain=share * cost / math.sqrt(k))
 
 
 def settle(partition: Partition, limits: Limits, cost: float, tol: float) -> Limits:
+    """Bring centres found on a sample close to rest on all rows. Returns the limits for the last descent.
+
+    What is left is a slow drift, which momentum covers in a fraction of the passes.
+    """
+    limits = replace(limits, gain=cost * min(tol / 10, 1e-4))
+    if partition.rows.n * partition.k * partition.rows.d > _PASS_OVERHEAD:
+        descend(partition, replace(limits, momentum=_MOMENTUM))
     return limits
+
+
+class Search:
+    def __init__(self, rows: MemoryRows, table_rows: int, limits: Limits, rng: np.random.Generator) -> None:
+        self.rows, self.table_rows, self.limits, self.rng = rows, table_rows, replace(limits, shift=0.0), rng
+        self.spent = 0
+
+    def improve(self, partition: Partition, effort: float) -> np.ndarray | None:
+        """Centres of lower cost than the partition's, if any are found."""
+        k, given = partition.k, Neighbours(self.rows, partition)
+        budget = effort * _budget(self.rows, self.table_rows, k)
+        best = here = self._polished(partition, given)
+        deepest = min(max(_SHALLOW, k // 8), k // 2, self.rows.n - k)
+        depth, wandering = deepest, False
+        while self.spent < budget and depth and best.cost:
+            found = self._breathe(here, depth, wandering)
+            if found is None or found.cost > best.cost * (1 - 1e-4):
+                depth = depth * 2 // 3
+            if found is not None and found.cost < best.cost * (1 + wandering * 0.2 / k):
+                here, best = found, found if found.cost < best.cost else best
+            if not depth:
+                depth, wandering = min(deepest, _SHALLOW), True
+        return best.centers if best.cost < given.cost * (1 - 1e-12) else None
+
+    def _descended(self, centers: np.ndarray, cost: float, share: float) -> tuple[Partition, Neighbours]:
+        partition = Partition(self.rows, centers)
+        self.spent += 2 + len(descend(partition, loosened(self.limits, cost, partition.k, share)).gains)
+        return partition, Neighbours(self.rows, partition)
+
+    def _polished(self, partition: Partition, near: Neighbours) -> Neighbours:
+        """After some rounds of Hartigan's moves. On a sample they would only fit its noise."""
+        if self.rows.n < self.table_rows or not self.rows.metric.is_euclidean or partition.empty:
+            return near
+        for _ in range(_HARTIGAN_ROUNDS):
+            self.spent += 2
+            centers = hartigan.move_rows(self.rows, partition, near, 1e-4 * near.cost / math.sqrt(partition.k))
+            if centers is None:
+                break
+            partition.move_to(self.rows.work.put(centers))
+            near = Neighbours(self.rows, partition)
+            self.spent += 3
+        return near
+
+    def _breathe(self, here: Neighbours, depth: int, wandering: bool) -> Neighbours | None:
+        k = len(here.centers)
+        wide, crowd = self._descended(
+            np.concatenate([here.centers, self._splinters(here, depth, wandering)]), here.cost, _ROUGH
+        )
+        if wide.empty:
+            return None
+        utilities = crowd.utilities()
+        if wandering:  # Mostly keep the new centres, or the breath would end where it began.
+            utilities *= self.rng.random(wide.k) ** 0.3 * np.where(np.arange(wide.k) < k, 1, 4)
+        partition, found = self._descended(_without_least(crowd, utilities, wide.k - k), here.cost, _FINE)
+        return self._polished(partition, found) if found.cost < 1.03 * here.cost else found
+
+    def _splinters(self, here: Neighbours, count: int, wandering: bool) -> np.ndarray:
+        """New centres beside those of the costliest clusters, each toward a row that is drawn by its cost."""
+        errors = here.errors * self.rng.random(len(here.errors)) if wandering else here.errors
+        clusters = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
+        # The least of exponential clocks with these rates is a draw by cost, within every cluster at once.
+        members = np.flatnonzero(np.isin(here.labels, clusters, kind="table") & (here.own * here.weights > 0))
+        clocks = self.rng.standard_exponential(len(members)) / np.maximum((here.own * here.weights)[members], 1e-300)
+        members = members[clocks.argsort(kind="stable")]
+        clusters, first = np.unique(here.labels[members], return_index=True)
+        return 0.7 * here.centers[clusters] + 0.3 * seeding.centers_at(self.rows, members[first])
+
+
+def _without_least(crowd: Neighbours, utilities: np.ndarray, count: int) -> np.ndarray:
+    """Drop the least useful centres. One that would take over most rows of a dropped one is useful after all."""
+    keep, needed = np.ones(len(utilities), bool), set()
+    for j in np.argsort(utilities, kind="stable").tolist():
+        if not count:
+            break
+        if j not in needed:
+            keep[j], count = False, count - 1
+            needed.add(int(np.bincount(crowd.runners[crowd.labels == j]).argmax()))
+    return crowd.centers[keep]

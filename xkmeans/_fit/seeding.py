@@ -24,8 +24,8 @@ _MOST_CANDIDATES = 512  # screened in one pass
 _FEW_CELLS = 30_000  # So few differences are quicker to compute than to screen.
 
 
-def sample_size(k: int) -> int:
-    return 8192 + 100 * k
+def sample_size(n: int, k: int) -> int:
+    return max(8192 + 100 * k, min(n // 10, 400 * k))
 
 
 def working_sample(
@@ -35,7 +35,7 @@ def working_sample(
 
     `look` is shown the rough partition of all rows that the sample is drawn by.
     """
-    size = sample_size(k)
+    size = sample_size(rows.n, k)
     if rows.n <= 2 * size:
         return Sample.whole(rows)
     pilot = sample_by_weight(rows, size // 4, rng).rows

@@ -193,8 +193,11 @@ class Kernels(Protocol):
     def extent(self, block: Block) -> tuple[float, float]:
         """The largest magnitude in `X`, not finite if a cell is not, and the smallest above zero, or infinity."""
 
-    def nearest(self, block: Block, centers: Array, barred: Array | None = None) -> Array:
-        """Each row's nearest centre, as int32, other than the one that `barred` names for it."""
+    def nearest(self, block: Block, centers: Array) -> Array:
+        """Each row's nearest centre, as int32."""
+
+    def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
+        """Each row's best centre other than its label, by the reference cost times that centre's discount, in (0, 1]."""
 
     def assign(self, block: Block, centers: Array, tally: Tally) -> None:
         """Bring `block.marks` up to date with `centers`, and add the rows that moved to `tally`."""

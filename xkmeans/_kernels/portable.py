@@ -43,8 +43,15 @@ class PortableKernels:
             smallest = min(smallest, float(xp.min(xp.where(sizes > 0, sizes, self.work.full(1, xp.inf, sizes.dtype)))))
         return float(np.max(largest)), smallest
 
-    def nearest(self, block: Block, centers: Array, barred: Array | None = None) -> Array:
-        scorer = Scorer(block, centers, plan_screen(block, centers, self.metric), self.metric, self._matmul_unit)
+    def nearest(self, block: Block, centers: Array) -> Array:
+        return self._best(block, centers, None, None)
+
+    def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
+        return self._best(block, centers, labels, discounts)
+
+    def _best(self, block: Block, centers: Array, barred: Array | None, discounts: Array | None) -> Array:
+        screen = plan_screen(block, centers, self.metric)
+        scorer = Scorer(block, centers, screen, self.metric, self._matmul_unit, discounts)
         labels = self.work.zeros(block.n, self.work.xp.int32)
         for slab in slices(block.n, scorer.rows_at_once):
             rows = self.work.arange(slab.start, slab.stop)
@@ -153,6 +160,7 @@ class PortableKernels:
             which, owners = xp.nonzero(contenders)
             costs = self.work.full(tuple(contenders.shape), xp.inf, xp.float64)
             costs[contenders] = self.costs(block, xp.take(rows[doubtful], which), centers, owners)
+            costs = costs if scorer.discounts is None else costs * scorer.discounts
             labels[doubtful] = xp.astype(xp.argmin(costs, axis=1), xp.int32)
         return labels, leads
 

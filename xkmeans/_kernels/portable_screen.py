@@ -30,7 +30,10 @@ def matmul_unit(space: Space) -> float:
 class Scorer:
     """Screens rows of one block against one set of centres."""
 
-    def __init__(self, block: Block, centers: Array, screen: Screen, metric: Metric, unit: float) -> None:
+    def __init__(
+        self, block: Block, centers: Array, screen: Screen, metric: Metric, unit: float, discounts: Array | None = None
+    ) -> None:
+        self.discounts = discounts
         self.block, self.screen, self.metric = block, screen, metric
         self.space = space = block.space
         self.work = space.workspace
@@ -53,11 +56,13 @@ class Scorer:
         xp, slack, metric = self.space.xp, self.screen.slack, self.metric
         m = rows.shape[0]
         scores, norms, margin = self._scores(rows)
+        offset = norms * (1 - self.kappa) if self.kappa else 0.0
+        if self.discounts is not None:  # A discount shrinks a score's error along with it.
+            scores = (scores + offset) * self.space.put(self.discounts, xp.float32)[:, None] - offset
         if barred is not None:
             barred = xp.astype(self._padded(barred), xp.float32) * _TAG_STEP + _FAR
             scores += xp.astype(self.tags == barred, xp.float32) * _FAR
         best = xp.min(scores, axis=0)
-        offset = norms * (1 - self.kappa) if self.kappa else 0.0
         cost = best + offset
         if self.kappa:  # Undo the lowering twice, with |c|^2 <= 2 |y|^2 + 2 cost for the unknown centre.
             cost = (xp.abs(cost) + 6 * self.kappa * norms) * (1 / max(1 - 4 * self.kappa, UNIT))

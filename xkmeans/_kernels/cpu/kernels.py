@@ -92,10 +92,15 @@ class NumbaKernels:
         )
         return largest, smallest or math.inf
 
-    def nearest(self, block: Block, centers: Array, barred: Array | None = None) -> Array:
+    def nearest(self, block: Block, centers: Array) -> Array:
+        return self._best(block, centers, np.zeros(block.n, np.int32), NOTHING)
+
+    def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
+        return self._best(block, centers, labels.copy(), discounts)
+
+    def _best(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
         k, d = centers.shape
-        labels = np.full(block.n, -1, np.int32) if barred is None else barred.copy()
-        form, table, panel = self._prepare(block, centers)
+        form, table, panel = self._prepare(block, centers, discounts)
         bounds = Bounds.of(labels, np.empty(0, np.float32), np.empty((k, 3)))
 
         def call(job: np.ndarray, thread: int) -> None:
@@ -223,10 +228,10 @@ class NumbaKernels:
     def _scan_work(self, k: int, d: int) -> float:
         return (k * self._term_work + 16) * (d + 3) + 200
 
-    def _prepare(self, block: Block, centers: Array) -> tuple[int, Table, Panel]:
+    def _prepare(self, block: Block, centers: Array, discounts: Array = NOTHING) -> tuple[int, Table, Panel]:
         """What a single pass needs."""
         form = self._first_form(*centers.shape)
-        panel = Panel.of(plan_screen(block, centers, self.metric), *centers.shape)
+        panel = Panel.of(plan_screen(block, centers, self.metric), len(centers), centers.shape[1], discounts)
         sweep.draw_centers(self.kind, centers, form, panel)
         return form, self._table(block), panel
 

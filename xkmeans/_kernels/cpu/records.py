@@ -63,9 +63,10 @@ class Panel(NamedTuple):
     units: np.ndarray  # what one int16 step is worth, times -2
     norms: np.ndarray  # squared
     everyone: np.ndarray  # 0 .. k - 1, padded for a whole group
+    discounts: np.ndarray  # empty, unless the pass is for runners-up
 
     @classmethod
-    def of(cls, screen: Screen, k: int, d: int) -> "Panel":
+    def of(cls, screen: Screen, k: int, d: int, discounts: np.ndarray = NOTHING) -> "Panel":
         kind = np.float32 if screen.narrow else np.float64
         pairs = (d + 1) // 2
         return cls(
@@ -77,6 +78,7 @@ class Panel(NamedTuple):
             np.empty(k, np.float32),
             np.empty(k, np.float32),
             np.arange(k + GROUP, dtype=np.int32) % k,
+            discounts,
         )
 
 

@@ -168,6 +168,15 @@ def _offset(form: Value, kappa: Value, norms: Value) -> Value:
     return norms * where(form.equals(DIRECT), 0.0, 1.0 - kappa)
 
 
+@emitted()
+def discount_scores(metric: Metric, form: Value, panel: Any, d: Value, desk: Any) -> None:
+    """Scale the costs behind all scores by their centres' discounts, which shrinks their errors too."""
+    offset = _offset(form, _kappa(metric, form, d), desk.lanes.load(NORM, TILE))
+    for label in steps(0, panel.discounts.size):
+        costs = desk.scores.load(label * TILE, TILE) + offset
+        desk.scores[label * TILE] = costs * panel.discounts[label].to(F32) - offset
+
+
 def _largest(desk: Any, offset: int) -> Value:
     return desk.lanes.load(offset, TILE).fold(most)
 

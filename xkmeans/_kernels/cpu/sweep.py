@@ -37,6 +37,7 @@ from xkmeans._kernels.cpu.records import (
 )
 from xkmeans._kernels.cpu.rows import load_part, lowest_bit, move_values, prefetch_row, reference_costs
 from xkmeans._kernels.cpu.screening import (
+    discount_scores,
     largest_lead,
     load_centers,
     load_tile,
@@ -146,7 +147,15 @@ def pair_costs(kind: Kind, table: Table, centers: np.ndarray, count: int, desk: 
 
 @helper
 def _recheck(
-    kind: Kind, table: Table, centers: np.ndarray, row: int, lane: int, listed: np.ndarray, count: int, desk: Desk
+    kind: Kind,
+    table: Table,
+    centers: np.ndarray,
+    discounts: np.ndarray,
+    row: int,
+    lane: int,
+    listed: np.ndarray,
+    count: int,
+    desk: Desk,
 ) -> None:
     """Settle one row's winner by the reference cost, among the centres whose scores leave them a chance."""
     ceiling, lowest, place = min(desk.lanes[CEILING + lane], 1e38), np.inf, 0
@@ -159,8 +168,10 @@ def _recheck(
             place += 1
         pair_costs(kind, table, centers, pairs, desk)
         for pair in range(pairs):  # Lists are in order, so a tie goes to the lowest label.
-            if desk.pair_costs[pair] < lowest:
-                lowest, desk.winners[lane] = desk.pair_costs[pair], desk.pair_labels[pair]
+            label = desk.pair_labels[pair]
+            cost = desk.pair_costs[pair] * (discounts[label] if discounts.size else 1.0)
+            if cost < lowest:
+                lowest, desk.winners[lane] = cost, label
 
 
 @helper
@@ -213,7 +224,7 @@ def sweep(
     ledger: Ledger,
     sums: Any,
 ) -> None:
-    """Label the rows of the job. Without leads, a label that a row already has is barred to it instead."""
+    """Label the rows of the job. With discounts in the panel, the label that a row has is barred to it."""
     k, d = centers.shape
     labels, leads, limits, bases = bounds.labels, bounds.leads, bounds.limits, bounds.bases
     unsafe, queues, lengths, movers, extremes = (
@@ -268,7 +279,8 @@ def sweep(
                     count += 1
                     near &= near - 1
         score_tile(kind, form, panel, d, listed, count, desk)
-        if not leads.size and labels[at(rows[0])] >= 0:
+        if panel.discounts.size:
+            discount_scores(kind, form, panel, d, desk)
             for lane in range(TILE):
                 desk.scores[at(labels[at(rows[lane])] * TILE + lane)] = np.inf
         doubts = pick_winners(kind, form, panel, d, listed, count, fence, desk) & ((1 << size) - 1)
@@ -277,7 +289,7 @@ def sweep(
         while doubts:
             lane = lowest_bit(doubts)
             doubts &= doubts - 1
-            _recheck(kind, table, centers, rows[lane], lane, listed, count, desk)
+            _recheck(kind, table, centers, panel.discounts, rows[lane], lane, listed, count, desk)
             ledger.counts[RECHECKED] += 1
 
         if not leads.size:
