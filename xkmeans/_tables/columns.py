@@ -1,0 +1,198 @@
+"""What each column of a table is, and its cells as float64: a number, a category's code, or NaN where missing."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from xkmeans._tables import arrow
+from xkmeans._tables.notation import DATE, MISSING_WORDS, Evidence, Notation, decimal_mark
+from xkmeans._tables.table import Batch, Reading, Table
+
+MOST_LEVELS = 20  # of a category that is used unasked
+MOST_NAMED_LEVELS = 1000
+UNSEEN = -1  # the code of a category that a fit never saw
+_GLIMPSE = 1000  # cells that decide a column's kind
+
+_ID_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone", "telephone", "ssn"}
+_DATE_WORDS = {"date", "datetime", "timestamp"}
+
+
+def level_key(text: str) -> str:
+    """Spellings of a category that differ only in case or padding are one."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+@dataclass
+class Column:
+    name: str
+    position: int
+    named: bool = False  # by the user, so it is used or else refused
+    kind: str | None = None  # "number" or "category"; None until a cell shows which
+    dropped: str | None = None  # why it is left out
+    levels: dict[str, str] = field(default_factory=dict)  # key: spelling, in the order of their codes
+    closed: bool = False  # to new levels
+    notation: Notation | None = None
+    narrow: bool = False  # whether its type is float32 or a shorter float
+
+
+class Reader:
+    """Turns batches of a table into blocks of float64, with one row for each of `columns`."""
+
+    def __init__(self, table: Table, columns: list[Column], reading: Reading, usual_decimal: str | None = None) -> None:
+        self.table, self.columns, self.reading = table, columns, reading
+        self.decimal = reading.decimal  # of the table as a whole, once some cell has shown it
+        self.notes: list[str] = []
+        self._usual_decimal = usual_decimal
+        self._na_numbers: list[float] = []
+        for code in reading.na:
+            with suppress(ValueError):
+                self._na_numbers.append(float(code))
+
+    def assumptions(self) -> list[str]:
+        """A sentence on how the table was read, if there is anything to say."""
+        notes = [*self.table.notes, *self.notes]
+        return [f"Read as: {'; '.join(notes)}."] if notes else []
+
+    def inspect(self, batch: Batch) -> None:
+        """Settle the kind and notation of each column that shows its first cells in this batch."""
+        evidence = []
+        for column in self.columns:
+            if column.dropped or column.kind == "category" or column.notation:
+                continue
+            cells = batch[column.position]
+            if arrow.is_text(cells.type):
+                found = Evidence.of(_glimpse(arrow.as_text(cells).drop_null()), self.reading.na)
+                if found.numbers or found.others:
+                    self._judge_text(column, found)
+                    evidence += [(column, found)] * (column.kind == "number")
+            elif column.kind is None and cells.null_count < len(cells):
+                self._judge_typed(column, cells)
+        self.decimal = self.decimal or decimal_mark([found for _, found in evidence])
+        for column, found in evidence:
+            decimal = self.reading.decimal or decimal_mark([found]) or self.decimal or self._assume(column, found)
+            column.notation = Notation(decimal, found.unit)
+            self.notes += ["decimal commas"] * (decimal == "," and "decimal commas" not in self.notes)
+
+    def _judge_typed(self, column: Column, cells: pa.Array) -> None:
+        if arrow.is_number(cells.type):
+            column.kind, column.narrow = "number", cells.type in (pa.float32(), pa.float16())
+            if not self.table.plain_matrix:
+                values = arrow.to_floats(cells)
+                self._judge_name(column, whole=not (values - np.floor(np.nan_to_num(values)) > 0).any())
+        elif pa.types.is_boolean(cells.type) or pa.types.is_dictionary(cells.type):
+            column.kind = "category"
+        else:
+            self._leave_out(column, "dates or times" if pa.types.is_temporal(cells.type) else f"of type {cells.type}")
+
+    def _judge_text(self, column: Column, found: Evidence) -> None:
+        if column.kind == "number":
+            return
+        if 2 * sum(bool(DATE.fullmatch(cell)) for cell in found.others) > len(found.others) + len(found.numbers):
+            self._leave_out(column, "dates or times")
+        elif not found.numeric:
+            column.kind = "category"
+            if len(found.numbers) > len(found.others):
+                self.notes.append(f"{column.name!r} is text, because of cells such as {found.others[0]!r}")
+        else:
+            column.kind = "number"
+            whole = all(re.fullmatch(r"[-+]?\d+([.,]0*)?", cell) for cell in found.numbers)
+            if whole and not column.named and any(re.fullmatch(r"0\d+", cell) for cell in found.numbers):
+                self._leave_out(column, "an id or code: digits with leading zeros")
+            else:
+                self._judge_name(column, whole)
+
+    def _judge_name(self, column: Column, whole: bool) -> None:
+        if column.named or not whole:
+            return
+        words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)] or [""]
+        words = words[:-1] if words[-1] in ("code", "number", "no") and len(words) > 1 else words
+        if words[-1] in _ID_WORDS or words[0] == "id":
+            self._leave_out(column, "an id or code, by its name")
+        elif words[-1] in _DATE_WORDS and words[-2:-1] != ["to"]:
+            self._leave_out(column, "dates or times, by its name")
+
+    def _leave_out(self, column: Column, reason: str) -> None:
+        if column.named:
+            raise ValueError(f"Column {column.name!r} cannot be used: it is {reason}.")
+        column.kind, column.dropped = None, reason
+
+    def _assume(self, column: Column, found: Evidence) -> str:
+        """The decimal mark of a column where no cell of the table tells."""
+        if found.doubtful is None or self._usual_decimal:
+            return self._usual_decimal or "."
+        comma = "," in found.doubtful
+        if self.table.delimiter == ";" or (comma and self.table.delimiter not in (",", None)):
+            raise ValueError(
+                f"Column {column.name!r} has {found.doubtful!r}, whose mark may be for decimals or for thousands. "
+                "Name the decimal mark: --decimal . or --decimal ,"
+            )
+        self.notes += [f"commas in {column.name!r} mark thousands"] * comma
+        return "."
+
+    def read(self, batch: Batch, start: int) -> np.ndarray:
+        self.inspect(batch)
+        block = np.empty((len(self.columns), len(batch[0])))
+        for column, row in zip(self.columns, block, strict=True):
+            cells = batch[column.position]
+            if column.kind == "number":
+                row[:] = self._numbers(column, cells, start)
+            else:
+                row[:] = self._codes(column, cells) if column.kind else np.nan
+        return block
+
+    def _numbers(self, column: Column, cells: pa.Array, start: int) -> np.ndarray:
+        if arrow.is_number(cells.type) or pa.types.is_boolean(cells.type):
+            values, strays = arrow.to_floats(cells), np.empty(0, np.intp)
+        else:
+            values, strays = (column.notation or Notation()).read(arrow.as_text(cells), self.reading.na)
+        if self._na_numbers:
+            values = np.where(np.isin(values, self._na_numbers), np.nan, values)
+        if len(strays) or np.isinf(values).any():
+            at = int(strays[0] if len(strays) else np.isinf(values).argmax())
+            raise ValueError(
+                f"Column {column.name!r} holds numbers, but {self.table.place(start + at)} has "
+                f"{str(cells[at].as_py())[:40]!r}. Mend the cell, call it missing (--na), or set the column "
+                "aside (--exclude) or treat it as a category (--categorical)."
+            )
+        return values
+
+    def _codes(self, column: Column, cells: pa.Array) -> np.ndarray | float:
+        coded = arrow.as_text(cells).dictionary_encode()
+        spellings = coded.dictionary.to_pylist()
+        codes = {key: code for code, key in enumerate(column.levels)}
+        lookup = np.full(len(spellings) + 1, np.nan)
+        for at, spelling in enumerate(spellings):
+            key = _whole(level_key(spelling))
+            if key in MISSING_WORDS or key in self.reading.na:
+                continue
+            if key not in codes and not column.closed:
+                if len(codes) == (MOST_NAMED_LEVELS if column.named else MOST_LEVELS):
+                    self._leave_out(column, _too_varied(spellings, len(cells) - cells.null_count, len(codes)))
+                    return np.nan
+                codes[key], column.levels[key] = len(codes), _whole(spelling.strip())
+            lookup[at] = codes.get(key, UNSEEN)
+        return lookup[np.nan_to_num(arrow.to_floats(coded.indices), nan=-1).astype(np.intp)]
+
+
+def _whole(text: str) -> str:
+    """A category 3 is written 3.0 once its column has a gap."""
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
+
+
+def _glimpse(cells: pa.Array) -> pa.Array:
+    if len(cells) <= _GLIMPSE:
+        return cells
+    return cells.take(arrow.from_numpy(np.linspace(0, len(cells) - 1, _GLIMPSE).astype(np.int64)))
+
+
+def _too_varied(spellings: Sequence[str], count: int, limit: int) -> str:
+    words = Counter(len(spelling.split()) > 2 for spelling in spellings[:_GLIMPSE])
+    if words[True] > words[False]:
+        return "free text"
+    return "an id or name: all different" if len(spellings) == count else f"text with more than {limit} values"

@@ -1,0 +1,156 @@
+"""CSV and its relatives."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import lzma
+import shutil
+import sys
+import tempfile
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from xkmeans._tables.header import find_layout
+from xkmeans._tables.table import Batch, Reading, TypedByHand
+
+_ENCODING_BYTES = 1 << 22
+_LAYOUT_ROWS = 200
+_DIALECT_CHARACTERS = 1 << 14
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+
+
+def _only_member(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files. Unpack it and name one.")
+        return archive.open(names[0])
+
+
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
+    ".zip": _only_member,
+}
+
+
+class TextTable(TypedByHand):
+    """Every cell is read as text. Standard input, and files that are packed or not UTF-8, are converted once."""
+
+    def __init__(self, path: Path | None, reading: Reading) -> None:
+        self._path = self._unpacked(path)
+        encoding = codecs.lookup(reading.encoding or _encoding_of(self._path)).name
+        self.byte_order_mark = encoding not in ("utf-8", "ascii")
+        try:
+            if self.byte_order_mark:
+                with self._path.open(encoding=encoding, newline="") as text:
+                    self._path = self._copy(text, mode="w", encoding="utf-8", newline="")
+            with self._path.open(encoding="utf-8", newline="") as text:
+                lines = list(islice(text, 5 * _LAYOUT_ROWS))
+        except UnicodeError as error:
+            raise ValueError(f"The file is not {encoding} text. Name its encoding with --encoding.") from error
+        self._find_layout(lines, reading, spaces=path is not None and path.suffix.lower() in (".txt", ".dat"))
+        self.notes = [f"{encoding} text"] * self.byte_order_mark + list(self.notes)
+        self.byte_order_mark |= lines[0].startswith("\ufeff")
+
+    def _unpacked(self, path: Path | None) -> Path:
+        if path is None:
+            return self._copy(sys.stdin.buffer, mode="wb")
+        if path.is_file() and path.suffix.lower() not in UNPACKERS:
+            return path
+        with UNPACKERS.get(path.suffix.lower(), lambda pipe: pipe.open("rb"))(path) as stream:
+            return self._copy(stream, mode="wb")
+
+    def _copy(self, stream: Any, **opening: Any) -> Path:
+        folder = tempfile.mkdtemp(prefix="xkmeans-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        with Path(folder, "table").open(**opening) as copy:
+            shutil.copyfileobj(stream, copy)
+        return Path(folder, "table")
+
+    def _find_layout(self, lines: list[str], reading: Reading, spaces: bool) -> None:
+        bare = [line.removeprefix("\ufeff") for line in lines]
+        self.delimiter = reading.delimiter or _delimiter_of(bare[:_LAYOUT_ROWS], spaces)
+        reader = csv.reader(bare, delimiter=self.delimiter)
+        rows, starts = [], [0]
+        for row in islice(reader, _LAYOUT_ROWS):
+            rows.append(row)
+            starts.append(reader.line_num)
+        layout = find_layout(rows, reading.header_row)
+        self.header, self.width = layout.header, layout.width
+        self._offset = len("".join(lines[: starts[layout.first_data]]).encode())
+        self._offset = self._offset or 3 * lines[0].startswith("\ufeff")
+        separator = _SEPARATORS.get(self.delimiter, repr(self.delimiter))
+        self.notes = [f"separated by {separator}"] * (self.width > 1) + layout.notes
+
+    def lines(self) -> Iterator[Batch]:
+        names, ragged = [str(at) for at in range(self.width)], []
+
+        def on_ragged(row: Any) -> str:
+            if not row.text.replace(self.delimiter, "").strip() or (row.actual_columns == 1 and row.text[0] == "#"):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        reading = pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=max(1 << 20, self.width << 8))
+        parsing = pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged)
+        converting = pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        )
+        with pa.OSFile(str(self._path)) as file:
+            stream = file.get_stream(self._offset, file.size() - self._offset)
+            try:
+                with pa.csv.open_csv(
+                    stream, read_options=reading, parse_options=parsing, convert_options=converting
+                ) as batches:
+                    yield from (batch.columns for batch in batches)
+            except pa.ArrowInvalid as error:
+                raise ValueError(self._explained(error, ragged)) from error
+
+    def _explained(self, error: Exception, ragged: list[Any]) -> str:
+        if ragged:
+            row = ragged[0]
+            return (
+                f"Data row {row.number:,} has {row.actual_columns} cells where the others have {self.width}: "
+                f"{row.text[:60]!r}. Mend it, or check the separator (--delimiter)."
+            )
+        if "UTF8" in str(error):
+            return "The file is not UTF-8 text throughout. Name its encoding with --encoding."
+        return f"The file cannot be read as a table; look for a quote that is never closed. {error}"
+
+
+def _encoding_of(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    with path.open("rb") as file:
+        sample = file.read(_ENCODING_BYTES)
+    if len(sample) == _ENCODING_BYTES:  # End between two characters.
+        end = sample.rfind(b"\n", 0, -1) + 1
+        sample = sample[: end + (sample[end] == 0 and end % 2)]
+    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if best is None:
+        raise ValueError("The file is not UTF-8, UTF-16 or Windows-1252 text. Name its encoding with --encoding.")
+    return best.encoding
+
+
+def _delimiter_of(lines: list[str], spaces: bool) -> str:
+    from clevercsv import Detector
+
+    text = io.StringIO("".join(lines), newline=None)
+    sample = text.read(_DIALECT_CHARACTERS) + text.readline()
+    candidates = [mark for mark in _SEPARATORS if mark in sample and (spaces or mark != " ")]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else ","
+    dialect = Detector().detect(sample, delimiters=candidates)
+    return (dialect and dialect.delimiter) or ","

@@ -1,0 +1,95 @@
+"""Tables whose columns have types already: data frames, arrays and Parquet."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xkmeans._base.arrays import slices
+from xkmeans._base.inputs import check_shape
+from xkmeans._tables import arrow
+from xkmeans._tables.table import Batch, Table
+
+
+def is_pandas(frame: object) -> bool:
+    return "pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame)
+
+
+class FrameTable(Table):
+    def __init__(self, frame: Any) -> None:
+        import narwhals
+
+        self.frame = frame
+        if is_pandas(frame):  # Column by column, for it allows repeated names and mixed types.
+            self.header = [str(name) for name in frame.columns]
+            self._columns = [_from_pandas(column) for _, column in frame.items()]
+        else:
+            table = narwhals.from_native(frame, eager_only=True).to_arrow()
+            self.header, self._columns = table.column_names, table.columns
+        self.width = len(self._columns)
+
+    def pieces(self) -> Iterator[Batch]:
+        table = pa.Table.from_arrays(self._columns, self.names)
+        return (batch.columns for batch in table.to_batches())
+
+    def as_labels(self, labels: np.ndarray) -> Any:
+        import narwhals
+
+        if is_pandas(self.frame):
+            return sys.modules["pandas"].Series(labels, self.frame.index, name="cluster", copy=True)
+        backend = narwhals.get_native_namespace(self.frame)
+        return narwhals.new_series("cluster", np.asarray(labels), narwhals.Int32, backend=backend).to_native()
+
+    def row_key(self, row: int) -> Any:
+        return self.frame.index[row : row + 1].tolist()[0] if is_pandas(self.frame) else row
+
+    def place(self, row: int) -> str:
+        return f"row {self.row_key(row)!r}"
+
+
+def _from_pandas(column: Any) -> Any:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return pa.array(column.astype(object).astype("string"), from_pandas=True)
+
+
+class ArrayTable(Table):
+    plain_matrix = True
+
+    def __init__(self, values: np.ndarray) -> None:
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"An array must hold real numbers, got {values.dtype}.")
+        self._values = values[:, None] if values.ndim == 1 else values
+        check_shape(self._values.shape, "The array")
+        self.width = self._values.shape[1]
+
+    def pieces(self) -> Iterator[Batch]:
+        for part in slices(len(self._values), self.batch_rows):
+            rows = self._values[part]
+            if np.ma.isMaskedArray(rows):
+                rows = np.ma.filled(rows.astype(np.float64), np.nan)
+            columns = np.empty(rows.shape[::-1], rows.dtype)
+            for tile in slices(len(rows), 256):  # A tile turns within the cache.
+                columns[:, tile] = rows[tile].T
+            yield list(map(arrow.from_numpy, columns))
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
+
+
+class StoredTable(Table):
+    """A Parquet file or folder."""
+
+    def __init__(self, path: Path) -> None:
+        from xkmeans._rows.parquet import ParquetTable
+
+        self._parquet = ParquetTable(path)
+        self.header, self.index_names = self._parquet.schema.names, self._parquet.index_columns
+        self.width, self.metadata = len(self._parquet.schema), self._parquet.schema.metadata
+
+    def pieces(self) -> Iterator[Batch]:
+        return (batch.columns for batch in self._parquet.batches(self.batch_rows))
