@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import slices
-from xkmeans._base.inputs import Columns, as_matrix, check_shape, refuse_masked
+from xkmeans._base.arrays import HOST, slices
+from xkmeans._base.inputs import Columns, as_matrix, as_weights, check_shape, refuse_masked
 
 
 class Source(ABC):
@@ -51,19 +51,54 @@ class ArraySource(Source):
         self.n, self.d = array.shape
         first = as_matrix(self.array[:1])
         self.dtype = first.dtype
-        self.converts = not (np.shares_memory(first.values, self.array[:1]) and self.array.flags.c_contiguous)
+        self.converts = not np.may_share_memory(first.values, self.array)
 
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
         for some in slices(self.n, rows):
-            yield np.ascontiguousarray(as_matrix(self.array[some]).values)
+            yield as_matrix(self.array[some]).values
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         return as_matrix(self.array[indices]).values if len(indices) else np.empty((0, self.d), self.dtype)
 
 
+def even_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
+    """The table in blocks of exactly `rows`, but for the last, so that every pass cuts it in the same places."""
+    done, filled, gathered = 0, 0, np.empty(0)
+    for block in source.blocks(rows):
+        if block.ndim != 2 or block.shape[1] != source.d:
+            raise ValueError(f"X has {source.d} columns, but one of its blocks has shape {block.shape}.")
+        if done + filled + len(block) > source.n:
+            raise ValueError(f"X should have {source.n:,} rows, but has more. Did it change while it was read?")
+        while len(block):
+            size = min(rows, source.n - done)
+            piece, block = as_matrix(block[: size - filled]).values, block[size - filled :]
+            if len(piece) == size:
+                gathered = piece
+            else:
+                gathered = gathered if filled else np.empty((size, source.d), source.dtype)
+                gathered[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            if filled == size:
+                yield gathered
+                done, filled = done + size, 0
+    if done < source.n:
+        raise ValueError(
+            f"X should have {source.n:,} rows, but has {done + filled:,}. Did it change while it was read?"
+        )
+
+
 def batch_rows(d: int) -> int:
     """Rows to decode at a time: enough to repay a call, and few enough to stay in the cache."""
     return max(1, min(1 << 16, (1 << 20) // d))
+
+
+def checked_weights(weights: Any, n: int, X: Any = None) -> np.ndarray:
+    """One weight a row on the host, left in their own type and file so that they take no memory."""
+    if np.isscalar(weights):
+        return np.broadcast_to(as_weights(weights, X, 1, HOST), n)
+    if type(weights) in (np.ndarray, np.memmap) and weights.shape == (n,) and weights.dtype.kind in "biuf":
+        return np.asarray(weights)
+    return np.asarray(as_weights(weights, X, n, HOST))
 
 
 def map_npy(path: str | os.PathLike[str]) -> np.ndarray:

@@ -65,6 +65,12 @@ class Survey:
         return Layout(d, grid, grid_for(self.heaviest, 1.0 if unit else math.ulp(self.lightest), self.n))
 
 
+def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
+    """The survey of a table, and the `largest` for all its blocks, whose screens must cover centres from any of them."""
+    survey = sum(surveys[1:], surveys[0])
+    return survey, 1.0 if metric.unit_rows else survey.largest
+
+
 def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Columns | None = None) -> Survey:
     """Check a block, and fill in its `largest` and `factors`."""
     limit = value_limit(kernels.metric)

@@ -1,0 +1,120 @@
+"""What runs on a Dask worker. No task changes its inputs, so the scheduler can repeat any whose result it lost."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xkmeans._base.arrays import Array, space_of, to_host
+from xkmeans._base.inputs import Columns, as_matrix, as_weights
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import Block, Kernels, Layout, Marks, Tally
+from xkmeans._kernels.dispatch import Engine
+from xkmeans._rows.survey import Survey, survey_block
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every task of a call must agree on. The engine leaves a worker no choice of kernels."""
+
+    metric: Metric
+    engine: Engine
+    columns: Columns | None
+
+    @contextmanager
+    def opened(self, chunk: Any) -> Iterator[Kernels]:
+        values = as_matrix(chunk).values
+        with closing(self.engine.kernels_for(values, self.engine.place(values, 0), self.metric, 0)) as kernels:
+            yield kernels
+
+    def block(self, chunk: Any, weights: Any, start: int) -> Block:
+        values = as_matrix(chunk).values
+        space = self.engine.place(values, 0)
+        return Block(space.put(values), space, as_weights(weights, None, values.shape[0], space.workspace), start)
+
+
+@dataclass(frozen=True)
+class Memo:
+    """What a block remembers between passes."""
+
+    factors: Array | None
+    marks: Marks | None = None
+
+
+def floats(chunk: Any) -> Any:
+    """A partition or chunk as an array that the kernels take. An empty one is never used."""
+    return as_matrix(chunk).values if len(chunk) else np.empty((0, 0))
+
+
+def survey(
+    setup: Setup, starts: list[int], chunks: Sequence[Any], weights: Sequence[Any]
+) -> tuple[list[Memo], list[Survey]]:
+    memos, surveys = [], []
+    with setup.opened(chunks[0]) as kernels:
+        for block in map(setup.block, chunks, weights, starts):
+            surveys.append(survey_block(kernels, block, "X", setup.columns))
+            memos.append(Memo(block.factors))
+    return memos, surveys
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One operation over every block."""
+
+    setup: Setup
+    operation: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    largest: float
+    forget: bool
+
+    def run(
+        self, starts: list[int], chunks: Sequence[Any], weights: Sequence[Any], held: tuple[list[Memo], Any]
+    ) -> tuple[list[Memo], list[Any]]:
+        """The blocks' new memos, and their results. `held` is what their last task returned."""
+        memos, results = [], []
+        with self.setup.opened(chunks[0]) as kernels:
+            for block, memo in zip(map(self.setup.block, chunks, weights, starts), held[0], strict=True):
+                block.largest, block.factors = self.largest, memo.factors
+                block.marks = None if self.forget else deepcopy(memo.marks)
+                results.append(self.operation(kernels, block, *self.arguments))
+                memos.append(Memo(block.factors, block.marks))
+        return memos, results
+
+
+def assign(kernels: Kernels, block: Block, centers: np.ndarray, layout: Layout) -> Tally:
+    """What a pass over one block changes in the table's tally."""
+    work = block.space.workspace
+    tally = Tally.empty(layout, len(centers), work)
+    kernels.assign(block, work.put(centers), tally)
+    return replace(tally, table=to_host(tally.table))
+
+
+def nearest(kernels: Kernels, block: Block, centers: np.ndarray) -> Array:
+    return kernels.nearest(block, block.space.workspace.put(centers))
+
+
+def take(places: list[np.ndarray], chunks: Sequence[Any]) -> list[np.ndarray]:
+    matrices = map(as_matrix, chunks)
+    return [to_host(Block(each.values, each.space).raw(some)) for each, some in zip(matrices, places, strict=True)]
+
+
+@dataclass(frozen=True)
+class PerRow:
+    """An operation that returns an entry for each row, on a chunk that no pass need have seen."""
+
+    setup: Setup
+    operation: Callable[..., Array]
+    arguments: tuple[Any, ...]
+    meta: Array  # its result for no rows
+
+    def __call__(self, chunk: Any, start: int | None, number: int) -> Array:
+        if not len(chunk):
+            return self.meta
+        chunk = floats(chunk)
+        block = self.setup.block(chunk, None, start or 0)
+        with self.setup.opened(chunk) as kernels:
+            survey_block(kernels, block, f"Chunk {number} of X" if start is None else "X", self.setup.columns)
+            return space_of(chunk).put(self.operation(kernels, block, *self.arguments))

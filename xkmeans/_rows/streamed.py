@@ -1,0 +1,176 @@
+"""Rows that are visited a block at a time, within a memory budget.
+
+Half of the budget is for the blocks in hand and their temporaries. The other half holds what lasts between
+passes, first the labels and bounds and then the decoded rows; what does not fit there goes to a temporary file.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xkmeans._base.arrays import HOST, Array, Space, slices, to_host
+from xkmeans._kernels.contract import Block, Kernels, Tally
+from xkmeans._rows.base import Rows, T
+from xkmeans._rows.budget import Store
+from xkmeans._rows.sources import ArraySource, Source, even_blocks
+from xkmeans._rows.survey import Survey, join_surveys, survey_block
+from xkmeans._rows.upload import uploaded
+
+_SCRATCH_BYTES = 64  # for each row of a block, while an operation runs
+_COPIES = 3  # of a block's rows at one time: the last, this one and the next
+_MOST_COPIED = 1 << 26  # Bytes in a block that is copied. More would gain no speed.
+
+
+def rows_in_block(source: Source, space: Space, room: int) -> int:
+    """How many rows to visit at a time in `room` bytes. A view of a mapped file takes none of them."""
+    if space is HOST and isinstance(source, ArraySource) and not source.converts:
+        return max(1, room // _SCRATCH_BYTES)
+    row = source.d * np.dtype(source.dtype).itemsize
+    return max(1, min(room // (_SCRATCH_BYTES + _COPIES * row), _MOST_COPIED // row))
+
+
+class StreamedRows(Rows):
+    """A `Source` on the host, whose blocks of `stride` rows visit `space`. Per-row state stays on the host."""
+
+    def __init__(
+        self, source: Source, space: Space, kernels: Kernels, weights: np.ndarray | None, stride: int, store: Store
+    ) -> None:
+        self.n, self.d, self.dtype, self.columns = source.n, source.d, source.dtype, source.columns
+        self.source = source.array if isinstance(source, ArraySource) else source
+        self.home, self.space, self.kernels = HOST, space, kernels
+        self._source, self._weights, self._stride, self._store = source, weights, stride, store
+        self._kept: dict[int, Block] = {}  # by first row, what each block remembers; it has no rows or weights
+        self._vectors: dict[str, np.ndarray] = {}  # the per-row part of that, for the whole table
+        self._labels_given = False
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Only a fit asks for this. As more passes follow, the rows that it decodes are kept, if there is room."""
+        self._vector("labels", np.int32)
+        self._vector("leads", np.float32)
+        size = self.n * self.d * np.dtype(self.dtype).itemsize
+        decodes = not isinstance(self._source, ArraySource) and self._store.has_room(size)
+        copy = self._store.empty((self.n, self.d), self.dtype) if decodes else None
+        surveys = []
+        with closing(self._blocks(copy)) as blocks:
+            for block in blocks:
+                surveys.append(survey_block(self.kernels, block, "X", self.columns))
+                self._keep(block)
+        if copy is not None:
+            self._source = ArraySource(copy)
+        survey, largest = join_surveys(surveys, self.metric)
+        for block in self._kept.values():
+            block.largest = largest
+        return survey
+
+    def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
+        results = []
+        with closing(self._blocks()) as blocks:
+            for block in blocks:
+                if block.start not in self._kept:
+                    survey_block(self.kernels, block, "X", self.columns)
+                results.append(operation(self.kernels, block, *arguments))
+                self._keep(block)
+        return results
+
+    def assign(self, centers: Array, tally: Tally) -> None:
+        self.map(lambda kernels, block: kernels.assign(block, centers, tally))
+
+    def forget(self) -> None:
+        for block in self._kept.values():
+            block.marks = None
+        if self._labels_given:
+            del self._vectors["labels"]
+            self._labels_given = False
+
+    def take(self, indices: np.ndarray) -> Array:
+        return self.space.put(self._source.take(to_host(indices)))
+
+    def labels(self) -> Array:
+        self._labels_given = True
+        return self._vectors["labels"]
+
+    def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
+        joined: list[np.ndarray] = []
+
+        def write(kernels: Kernels, block: Block) -> None:
+            for start, values in _in_pieces(kernels, block, operation, arguments):
+                if not joined:
+                    joined.append(self._store.empty((self.n, *values.shape[1:]), values.dtype))
+                joined[0][start : start + len(values)] = values
+
+        self.map(write)
+        return joined[0]
+
+    def _blocks(self, copy: np.ndarray | None = None) -> Any:
+        """Each block in `space`, with what it remembers. Its rows are written to `copy` on their way."""
+
+        def read() -> Iterator[np.ndarray]:
+            for number, values in enumerate(even_blocks(self._source, self._stride)):
+                if copy is not None:
+                    copy[number * self._stride :][: len(values)] = values
+                yield values
+
+        with closing(uploaded(read(), self.space)) as arrays:
+            for some, values in zip(slices(self.n, self._stride), arrays, strict=True):
+                yield self._recall(some, values)
+
+    def _recall(self, some: slice, values: Array) -> Block:
+        work = self.work
+        weights = None if self._weights is None else work.put(HOST.put(self._weights[some], np.float64))
+        block = Block(values, self.space, weights, some.start)
+        if kept := self._kept.get(some.start):
+            block.largest = kept.largest
+            block.factors = None if kept.factors is None else work.put(kept.factors)
+            if marks := kept.marks:
+                block.marks = replace(marks, labels=work.put(marks.labels), leads=work.put(marks.leads))
+        return block
+
+    def _keep(self, block: Block) -> None:
+        some = slice(block.start, block.start + block.n)
+        kept = self._kept.get(block.start)
+        factors = kept.factors if kept else self._stored("factors", some, block.factors)
+        if marks := block.marks:
+            labels, leads = self._stored("labels", some, marks.labels), self._stored("leads", some, marks.leads)
+            marks = replace(marks, labels=labels, leads=leads)
+        self._kept[block.start] = replace(block, X=None, weights=None, factors=factors, marks=marks)
+
+    def _stored(self, name: str, some: slice, values: Array | None) -> Array:
+        """A block's part of a per-row vector, brought up to date with `values`."""
+        if values is None:
+            return None
+        values = to_host(values)
+        place = self._vector(name, values.dtype)[some]
+        if not np.may_share_memory(place, values):
+            place[...] = values
+        return place
+
+    def _vector(self, name: str, dtype: Any) -> np.ndarray:
+        if name not in self._vectors:
+            self._vectors[name] = self._store.empty((self.n,), dtype)
+        return self._vectors[name]
+
+
+def _in_pieces(
+    kernels: Kernels, block: Block, operation: Callable[..., Array], arguments: tuple[Any, ...]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """A per-row operation on a block, in pieces whose results fit its scratch memory. The first finds their width."""
+    start, step = 0, 1
+    while start < block.n:
+        piece = part_of(block, slice(start, min(start + step, block.n)))
+        values = to_host(operation(kernels, piece, *arguments))
+        yield piece.start, values
+        start, step = start + piece.n, max(1, block.n * _SCRATCH_BYTES // (4 * values[:1].nbytes))
+
+
+def part_of(block: Block, some: slice) -> Block:
+    """Some consecutive rows of a block, with their weights, factors and marks."""
+    weights, factors = (None if each is None else each[some] for each in (block.weights, block.factors))
+    marks = block.marks and replace(block.marks, labels=block.marks.labels[some], leads=block.marks.leads[some])
+    return replace(
+        block, X=block.X[some, :], weights=weights, start=block.start + some.start, factors=factors, marks=marks
+    )
