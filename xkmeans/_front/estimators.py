@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
@@ -13,12 +14,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xkmeans._base.arrays import HOST, Array, space_of, to_host
 from xkmeans._base.checks import Seed, as_generator, check_count
-from xkmeans._base.inputs import refuse_masked, refuse_sparse
+from xkmeans._base.inputs import check_shape, refuse_masked, refuse_sparse
 from xkmeans._base.metrics import METRICS, Metric
 from xkmeans._fit import result, seeding
 from xkmeans._fit.driver import Options, check_fittable, complaint, fit_rows
+from xkmeans._fit.minibatch import Learner, Schedule, first_centers, fit_batches
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._rows.opening import open_in_memory, open_rows
+from xkmeans._rows.base import Rows
+from xkmeans._rows.opening import as_source, is_dask, is_streamed, open_rows
+from xkmeans._rows.sources import Source
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 
@@ -42,6 +46,7 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         "backend": [StrOptions({"numpy", "cupy", "auto"}), None],
         "kernels": [StrOptions({"auto", "portable", "tuned"})],
         "n_threads": [_COUNT, None],
+        "memory": [Real, str, None],
     }
     cluster_centers_: Array
     _metric: Metric
@@ -69,7 +74,7 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     @property
     def _engine(self) -> Engine:
-        return Engine(self.backend, self.kernels, self.n_threads)
+        return Engine(self.backend, self.kernels, self.n_threads, self.memory)
 
     @property
     def _n_features_out(self) -> int:
@@ -79,6 +84,10 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         """scikit-learn's checks of names and shape, with no copy. Arrays of other libraries stay where they are."""
         if not reset:
             check_is_fitted(self, "cluster_centers_")
+        if is_dask(X) or is_streamed(X):
+            X = X if is_dask(X) or isinstance(X, np.ndarray) else as_source(X)
+            validate_data(self, _header(X), reset=reset, skip_check_array=True)
+            return X
         refuse_sparse(X, "X")
         refuse_masked(X, "X")
         if space_of(X) is not HOST or (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):
@@ -105,6 +114,15 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _header(X: Any) -> Any:
+    """A row with the columns of a streamed or Dask table, for scikit-learn to check in its place."""
+    if (columns := getattr(X, "columns", None)) is not None:
+        return pd.DataFrame(np.zeros((1, len(columns))), columns=list(columns))
+    shape = (X.n, X.d) if isinstance(X, Source) else X.shape
+    check_shape(shape, "X")
+    return np.zeros((1, X.copy().compute_chunk_sizes().shape[1] if np.isnan(shape[1]) else shape[1]))
 
 
 def _by_position(weights: Any) -> Any:
@@ -152,6 +170,7 @@ class KMeans(_Centers):
         backend: str | None = None,
         kernels: str = "auto",
         n_threads: int | None = None,
+        memory: int | str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -169,6 +188,7 @@ class KMeans(_Centers):
         self.backend = backend
         self.kernels = kernels
         self.n_threads = n_threads
+        self.memory = memory
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
@@ -201,6 +221,120 @@ class KMeans(_Centers):
             print(f"Converged at iteration {self.n_iter_ - 1}: {endings[self.stop_reason_]}.")
 
 
+class MiniBatchKMeans(_Centers):
+    """A drop-in for `sklearn.cluster.MiniBatchKMeans` on dense data, with `partial_fit` for data that keeps arriving.
+
+    The parameters from `backend` on are those of `xkmeans.kmeans`.
+
+    Attributes:
+        cluster_centers_, labels_, inertia_, n_iter_, n_steps_, n_features_in_, feature_names_in_: As in scikit-learn.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Centers._parameter_constraints,
+        "batch_size": [_COUNT],
+        "compute_labels": ["boolean"],
+        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+        "init_size": [_COUNT, None],
+        "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
+    }
+    _metric = Metric()
+    _learner: Learner
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Seed = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        backend: str | None = None,
+        kernels: str = "auto",
+        n_threads: int | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.backend = backend
+        self.kernels = kernels
+        self.n_threads = n_threads
+        self.memory = memory
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X from random batches of them. `y` is ignored."""
+        self._validate_params()
+        X, rng = self._checked(X, reset=True), _generator(self.random_state)
+        self._n_init = self._starts(usual=3)
+        options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
+        with open_rows(X, self._metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
+            learner = self._start(rows, options, rng)
+            batch, log = min(int(self.batch_size), rows.n), print if self.verbose else None
+            schedule = Schedule(batch, self.max_iter, self.tol, self.max_no_improvement, self.reassignment_ratio, log)
+            partition = fit_batches(rows, learner, schedule, rng, ordered=not options.given_start)
+            self._adopt(learner, rows)
+            self.inertia_, self.n_iter_ = partition.cost(), -(-learner.steps * batch // rows.n)
+            if self.compute_labels:
+                self.labels_ = rows.labels()
+        if partition.empty:
+            found = partition.k - partition.empty
+            message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({partition.k})."
+            warnings.warn(f"{message} X has only {found} distinct rows.", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Update the centres from one more batch. Clusters keep their numbers, and a refused batch changes nothing."""
+        self._validate_params()
+        first = not hasattr(self, "_learner")
+        X = self._checked(X, reset=first)
+        with open_rows(X, self._metric, self._engine, 4 * self.n_clusters, weights=_by_position(sample_weight)) as rows:
+            if first:
+                self._n_init = self._starts(usual=3)
+                options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
+                learner = self._start(rows, options, _generator(self.random_state))
+                learner.counts[:] = 0  # The step below counts those rows.
+            else:
+                learner = self._learner.resumed(to_host(self.cluster_centers_))
+            learner.step(rows, self.reassignment_ratio)
+            self._adopt(learner, rows)
+            if self.compute_labels:
+                self.labels_, self.inertia_ = learner.label(rows)
+        return self
+
+    def _start(self, rows: Rows, options: Options, rng: np.random.Generator) -> Learner:
+        k, size = options.k, self.init_size or 3 * min(self.batch_size, rows.n)
+        if size < k and self.init_size:
+            message = f"init_size={size} should be larger than n_clusters={k}, so {3 * k} rows are used."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._init_size = min(int(size) if size >= k else 3 * k, rows.n)
+        return first_centers(rows, options, self._init_size, rng)
+
+    def _adopt(self, learner: Learner, rows: Rows) -> None:
+        self._learner, self.n_steps_ = learner, learner.steps
+        self.cluster_centers_ = rows.home.put(learner.centers.astype(learner.dtype))
+        vars(self).pop("labels_", None)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,
@@ -217,7 +351,7 @@ def kmeans_plusplus(
     k = check_count("n_clusters", n_clusters)
     trials = None if n_local_trials is None else check_count("n_local_trials", n_local_trials)
     rng = _generator(random_state)
-    with open_in_memory(X, Metric(), Engine(), 8 * k, weights=_by_position(sample_weight)) as rows:
+    with open_rows(X, Metric(), Engine(), 8 * k, weights=_by_position(sample_weight)) as rows:
         check_fittable(rows, k)
         if x_squared_norms is not None and (length := len(check_array(x_squared_norms, ensure_2d=False))) != rows.n:
             raise ValueError(

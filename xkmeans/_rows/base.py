@@ -11,6 +11,7 @@ from xkmeans._base.arrays import Array, Space
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Kernels, Tally
+from xkmeans._kernels.dispatch import is_gpu_out_of_memory
 from xkmeans._rows.survey import Survey
 
 T = TypeVar("T")
@@ -60,10 +61,23 @@ class Rows(ABC):
 
     @abstractmethod
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
-        """Like `map` for an operation that returns an entry for each row, joined as the user receives them."""
+        """An operation that returns an entry for each row, joined as the user receives them.
+
+        It may run later, and on any run of rows, so it cannot use weights or marks.
+        """
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.kernels.close()
+        explain_full_gpu(error)
+
+
+def explain_full_gpu(error: BaseException | None) -> None:
+    """Raise a `MemoryError` that says what to do, if `error` is the GPU's own."""
+    if is_gpu_out_of_memory(error):
+        raise MemoryError(
+            "The GPU ran out of memory. Free some, or pass X as a NumPy array with backend='cupy' and a budget such "
+            "as memory='1GB', which streams it through the GPU, or pass backend='numpy'."
+        ) from error

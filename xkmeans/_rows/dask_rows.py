@@ -65,7 +65,10 @@ class DaskRows(Rows):
     @cached_property
     def survey(self) -> Survey:  # type: ignore[override]
         calls = ((tasks.survey, self._setup, each.starts, each.chunks, each.weights) for each in self._groups)
-        survey, self._largest = join_surveys(self._step(calls), self.metric)
+        surveys = self._step(calls)
+        if [each.n for each in surveys] != [length for length in self._lengths if length]:
+            raise ValueError("The chunks of X do not have the sizes that it declares. Call X.compute_chunk_sizes().")
+        survey, self._largest = join_surveys(surveys, self.metric)
         return survey
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
@@ -110,7 +113,7 @@ class DaskRows(Rows):
         meta = self.home.put(operation(self.kernels, block, *arguments))[:0, ...]
         task = tasks.PerRow(self._setup, operation, arguments, meta)
         name = f"kmeans-{dask.base.tokenize(task, self._table)}"
-        lengths = self._known or [math.nan] * self._table.npartitions
+        lengths: list[Any] = self._known or [math.nan] * self._table.npartitions
         starts = np.cumsum([0, *lengths]).tolist() if self._known else [None] * len(lengths)
         others = (0,) * (meta.ndim - 1)
         layer = {
@@ -178,7 +181,7 @@ def _describe(X: Any, columns: Columns | None) -> tuple[Any, Matrix, list[int] |
     if columns is not None:
         X = X.iloc[:, match_columns(tuple(X.columns), columns, "X")]
     example = as_matrix(X._meta_nonempty.iloc[:1])
-    return X.optimize(), replace(example, values=np.ones_like(example.values, order="C")), None
+    return X.simplify(), replace(example, values=np.ones_like(example.values, order="C")), None
 
 
 def _weight_chunks(weights: Any, n: int, lengths: tuple[int, ...]) -> list[Any]:

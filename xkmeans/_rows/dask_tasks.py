@@ -114,7 +114,7 @@ class PerRow:
         if not len(chunk):
             return self.meta
         chunk = floats(chunk)
-        block = self.setup.block(chunk, None, start or 0)
         with self.setup.opened(chunk) as kernels:
+            block = self.setup.block(chunk, None, start or 0)
             survey_block(kernels, block, f"Chunk {number} of X" if start is None else "X", self.setup.columns)
             return space_of(chunk).put(self.operation(kernels, block, *self.arguments))

@@ -20,11 +20,7 @@ class MemoryRows(Rows):
         self.dtype, self.columns, self.source, self.home = matrix.dtype, matrix.columns, matrix.values, matrix.space
         self.space, self.kernels = space, kernels
         self.block = Block(space.put(matrix.values), space, weights)
-        try:
-            self.survey = survey_block(kernels, self.block, name, matrix.columns)
-        except BaseException:
-            kernels.close()
-            raise
+        self.survey = survey_block(kernels, self.block, name, matrix.columns)
 
     @classmethod
     def subset(cls, rows: Rows, indices: np.ndarray, weights: np.ndarray | None = None) -> "MemoryRows":

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.inputs import Columns, as_matrix, as_weights
+from xkmeans._base.arrays import HOST, Array, Space, to_host
+from xkmeans._base.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.dispatch import Engine
-from xkmeans._rows.base import Rows
-from xkmeans._rows.budget import Store, memory_budget
+from xkmeans._kernels.dispatch import Engine, fits_gpu
+from xkmeans._rows.base import Rows, explain_full_gpu
+from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.memory import MemoryRows
 from xkmeans._rows.sources import ArraySource, Source, checked_weights, map_npy
-from xkmeans._rows.streamed import StreamedRows, rows_in_block
+from xkmeans._rows.streamed import Route, StreamedRows
 
 
 def open_rows(
@@ -24,11 +25,26 @@ def open_rows(
         from xkmeans._rows.dask_rows import DaskRows
 
         return DaskRows(X, metric, engine, reach, weights, columns)
+    if is_streamed(X):
+        source = as_source(X, columns)
+        return _stream(source, metric, engine, reach, source.weights if weights is None else weights, X)
+    if engine.memory is not None and isinstance(X, np.ndarray):
+        return _stream(ArraySource(X), metric, engine, reach, weights, X)
     if engine.memory is not None:
         memory_budget(engine.memory)
-    if is_streamed(X) or (engine.memory is not None and isinstance(X, np.ndarray)):
-        return _open_streamed(as_source(X, columns), metric, engine, reach, weights)
-    return open_in_memory(X, metric, engine, reach, weights=weights, columns=columns)
+
+    matrix = as_matrix(X, "X", columns)
+    values = matrix.values
+    to_gpu = matrix.space.on_cpu and engine.place(values, _work(values, reach)).name == "cupy"
+    if not to_gpu or (engine.memory is None and fits_gpu(values.nbytes, values.shape[0])):
+        try:
+            return _hold(matrix, metric, engine, reach, weights, X, "X")
+        except MemoryError:
+            if not to_gpu:
+                raise
+    source = ArraySource(to_host(values))
+    source.dtype, source.columns = matrix.dtype, matrix.columns
+    return _stream(source, metric, engine, reach, weights, X, matrix.space)
 
 
 def open_in_memory(
@@ -41,12 +57,9 @@ def open_in_memory(
     columns: Columns | None = None,
     name: str = "X",
 ) -> MemoryRows:
-    matrix = as_matrix(X, name, columns)
-    n, d = matrix.values.shape
-    work = _work(n, d, reach)
-    space = engine.place(matrix.values, work)
-    weights = as_weights(weights, X, n, space.workspace)
-    return MemoryRows(matrix, space, engine.kernels_for(matrix.values, space, metric, work), weights, name)
+    if is_dask(X) or (is_streamed(X) and not isinstance(X, np.ndarray)):
+        raise TypeError(f"{name} must be an array or a frame in memory here, got a {type(X).__name__}. Load it first.")
+    return _hold(as_matrix(X, name, columns), metric, engine, reach, weights, X, name)
 
 
 def is_dask(X: Any) -> bool:
@@ -62,8 +75,8 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
     if isinstance(X, np.ndarray):
         return ArraySource(X)
     if isinstance(X, Source):
-        if None not in (columns, X.columns) and tuple(X.columns or ()) != columns:
-            raise ValueError(f"X has the columns {list(X.columns or ())}, but the fit's are {list(columns or ())}.")
+        if columns and X.columns and tuple(X.columns) != columns:
+            raise ValueError(f"X has the columns {list(X.columns)}, but the fit's are {list(columns)}.")
         return X
     path = Path(X).expanduser()
     if path.suffix.lower() == ".npy" and not path.is_dir():
@@ -73,18 +86,34 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
     return ParquetSource(path, columns)
 
 
-def _open_streamed(source: Source, metric: Metric, engine: Engine, reach: float, weights: Any) -> StreamedRows:
-    weights = source.weights if weights is None else weights
-    weights = None if weights is None else checked_weights(weights, source.n)
-    budget, work = memory_budget(engine.memory), _work(source.n, source.d, reach)
-    example = np.ones((1, source.d), source.dtype)
-    space = engine.place(example, work)
-    stride = rows_in_block(source, space, budget // 2)
-    if isinstance(source, ArraySource) and not source.converts:
-        example = source.array[:stride]
-    kernels = engine.kernels_for(example, space, metric, work)
-    return StreamedRows(source, space, kernels, weights, stride, Store(budget // 2))
+def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, name: str) -> MemoryRows:
+    work = _work(matrix.values, reach)
+    space = engine.place(matrix.values, work)
+    kernels = engine.kernels_for(matrix.values, space, metric, work)  # This makes the array's GPU the current one.
+    try:
+        weights = as_weights(weights, X, matrix.values.shape[0], space.workspace)
+        return MemoryRows(matrix, space, kernels, weights, name)
+    except BaseException as error:
+        kernels.close()
+        explain_full_gpu(error)
+        raise
 
 
-def _work(n: int, d: int, reach: float) -> float:
+def _stream(
+    source: Source, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, home: Space | None = None
+) -> StreamedRows:
+    """`home` is given for a table in host memory that is not to be copied whole to the GPU."""
+    budget = memory_budget(engine.memory)
+    check_shape((source.n, source.d), "X")
+    weights = None if weights is None else checked_weights(weights, source.n, X)
+    outline = np.broadcast_to(source.dtype(1), (source.n, source.d))
+    work = _work(outline, reach)
+    route = Route.plan(source, engine.place(outline, work), budget, may_stay=engine.memory is None and home is None)
+    example = next(source.blocks(route.stride)) if isinstance(source, ArraySource) else outline[:1].copy()
+    kernels = engine.kernels_for(example, route.space, metric, work)
+    return StreamedRows(source, route, kernels, weights, budget, home or HOST)
+
+
+def _work(values: Array, reach: float) -> float:
+    n, d = values.shape
     return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.

@@ -44,10 +44,10 @@ class Source(ABC):
 class ArraySource(Source):
     """A NumPy array, usually a mapped file. Blocks are views, unless their type must be converted."""
 
-    def __init__(self, array: np.ndarray, columns: Columns | None = None) -> None:
+    def __init__(self, array: np.ndarray) -> None:
         refuse_masked(array, "X")
         check_shape(array.shape, "X")
-        self.array, self.columns = np.asarray(array), columns
+        self.array = np.asarray(array)
         self.n, self.d = array.shape
         first = as_matrix(self.array[:1])
         self.dtype = first.dtype
@@ -95,7 +95,7 @@ def batch_rows(d: int) -> int:
 def checked_weights(weights: Any, n: int, X: Any = None) -> np.ndarray:
     """One weight a row on the host, left in their own type and file so that they take no memory."""
     if np.isscalar(weights):
-        return np.broadcast_to(as_weights(weights, X, 1, HOST), n)
+        return np.broadcast_to(np.asarray(as_weights(weights, X, 1, HOST)), n)
     if type(weights) in (np.ndarray, np.memmap) and weights.shape == (n,) and weights.dtype.kind in "biuf":
         return np.asarray(weights)
     return np.asarray(as_weights(weights, X, n, HOST))

@@ -4,9 +4,9 @@ Half of the budget is for the blocks in hand and their temporaries. The other ha
 passes, first the labels and bounds and then the decoded rows; what does not fit there goes to a temporary file.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space, slices, to_host
 from xkmeans._kernels.contract import Block, Kernels, Tally
+from xkmeans._kernels.dispatch import fits_gpu
 from xkmeans._rows.base import Rows, T
 from xkmeans._rows.budget import Store
 from xkmeans._rows.sources import ArraySource, Source, even_blocks
@@ -23,43 +24,61 @@ from xkmeans._rows.upload import uploaded
 _SCRATCH_BYTES = 64  # for each row of a block, while an operation runs
 _COPIES = 3  # of a block's rows at one time: the last, this one and the next
 _MOST_COPIED = 1 << 26  # Bytes in a block that is copied. More would gain no speed.
+_LEAST_ON_GPU = 64  # rows in a block
 
 
-def rows_in_block(source: Source, space: Space, room: int) -> int:
-    """How many rows to visit at a time in `room` bytes. A view of a mapped file takes none of them."""
-    if space is HOST and isinstance(source, ArraySource) and not source.converts:
-        return max(1, room // _SCRATCH_BYTES)
-    row = source.d * np.dtype(source.dtype).itemsize
-    return max(1, min(room // (_SCRATCH_BYTES + _COPIES * row), _MOST_COPIED // row))
+@dataclass(frozen=True)
+class Route:
+    """How blocks reach the kernels."""
+
+    space: Space
+    stride: int  # rows in a block
+    resident: bool = False  # whether blocks stay on the device after the first pass
+
+    @classmethod
+    def plan(cls, source: Source, space: Space, budget: int, may_stay: bool) -> "Route":
+        if space is HOST and isinstance(source, ArraySource) and not source.converts:  # A view takes no memory.
+            return cls(space, budget // 2 // _SCRATCH_BYTES)
+        row = source.d * np.dtype(source.dtype).itemsize
+        stride = max(1, min(budget // 2 // (_SCRATCH_BYTES + _COPIES * row), _MOST_COPIED // row, source.n))
+        if space.name != "cupy":
+            return cls(space, stride)
+        while stride > _LEAST_ON_GPU and not fits_gpu(_COPIES * stride * row, stride):
+            stride //= 2
+        return cls(space, stride, may_stay and fits_gpu(source.n * row, stride))
 
 
 class StreamedRows(Rows):
-    """A `Source` on the host, whose blocks of `stride` rows visit `space`. Per-row state stays on the host."""
+    """A `Source` on the host, whose blocks visit the kernels' space in turn. Per-row state stays on the host."""
 
     def __init__(
-        self, source: Source, space: Space, kernels: Kernels, weights: np.ndarray | None, stride: int, store: Store
+        self, source: Source, route: Route, kernels: Kernels, weights: np.ndarray | None, budget: int, home: Space
     ) -> None:
         self.n, self.d, self.dtype, self.columns = source.n, source.d, source.dtype, source.columns
         self.source = source.array if isinstance(source, ArraySource) else source
-        self.home, self.space, self.kernels = HOST, space, kernels
-        self._source, self._weights, self._stride, self._store = source, weights, stride, store
+        self.home, self.space, self.kernels = home, route.space, kernels
+        self._source, self._route, self._weights, self._store = source, route, weights, Store(budget // 2)
+        self._resident: list[Array] = []
         self._kept: dict[int, Block] = {}  # by first row, what each block remembers; it has no rows or weights
         self._vectors: dict[str, np.ndarray] = {}  # the per-row part of that, for the whole table
         self._labels_given = False
 
     @cached_property
-    def survey(self) -> Survey:
+    def survey(self) -> Survey:  # type: ignore[override]
         """Only a fit asks for this. As more passes follow, the rows that it decodes are kept, if there is room."""
         self._vector("labels", np.int32)
         self._vector("leads", np.float32)
         size = self.n * self.d * np.dtype(self.dtype).itemsize
         decodes = not isinstance(self._source, ArraySource) and self._store.has_room(size)
         copy = self._store.empty((self.n, self.d), self.dtype) if decodes else None
-        surveys = []
+        surveys, resident = [], []
         with closing(self._blocks(copy)) as blocks:
             for block in blocks:
                 surveys.append(survey_block(self.kernels, block, "X", self.columns))
                 self._keep(block)
+                if self._route.resident:
+                    resident.append(block.X)
+        self._resident = resident
         if copy is not None:
             self._source = ArraySource(copy)
         survey, largest = join_surveys(surveys, self.metric)
@@ -92,7 +111,7 @@ class StreamedRows(Rows):
 
     def labels(self) -> Array:
         self._labels_given = True
-        return self._vectors["labels"]
+        return self.home.put(self._vectors["labels"])
 
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         joined: list[np.ndarray] = []
@@ -104,19 +123,20 @@ class StreamedRows(Rows):
                 joined[0][start : start + len(values)] = values
 
         self.map(write)
-        return joined[0]
+        return self.home.put(joined[0])
 
-    def _blocks(self, copy: np.ndarray | None = None) -> Any:
+    def _blocks(self, copy: np.ndarray | None = None) -> Generator[Block, None, None]:
         """Each block in `space`, with what it remembers. Its rows are written to `copy` on their way."""
+        stride = self._route.stride
 
         def read() -> Iterator[np.ndarray]:
-            for number, values in enumerate(even_blocks(self._source, self._stride)):
+            for some, values in zip(slices(self.n, stride), even_blocks(self._source, stride), strict=True):
                 if copy is not None:
-                    copy[number * self._stride :][: len(values)] = values
+                    copy[some] = values
                 yield values
 
         with closing(uploaded(read(), self.space)) as arrays:
-            for some, values in zip(slices(self.n, self._stride), arrays, strict=True):
+            for some, values in zip(slices(self.n, stride), self._resident or arrays, strict=True):
                 yield self._recall(some, values)
 
     def _recall(self, some: slice, values: Array) -> Block:
@@ -161,16 +181,9 @@ def _in_pieces(
     """A per-row operation on a block, in pieces whose results fit its scratch memory. The first finds their width."""
     start, step = 0, 1
     while start < block.n:
-        piece = part_of(block, slice(start, min(start + step, block.n)))
+        some = slice(start, min(start + step, block.n))
+        factors = None if block.factors is None else block.factors[some]
+        piece = Block(block.X[some, :], block.space, None, block.start + start, factors, block.largest)
         values = to_host(operation(kernels, piece, *arguments))
         yield piece.start, values
-        start, step = start + piece.n, max(1, block.n * _SCRATCH_BYTES // (4 * values[:1].nbytes))
-
-
-def part_of(block: Block, some: slice) -> Block:
-    """Some consecutive rows of a block, with their weights, factors and marks."""
-    weights, factors = (None if each is None else each[some] for each in (block.weights, block.factors))
-    marks = block.marks and replace(block.marks, labels=block.marks.labels[some], leads=block.marks.leads[some])
-    return replace(
-        block, X=block.X[some, :], weights=weights, start=block.start + some.start, factors=factors, marks=marks
-    )
+        start, step = some.stop, max(1, block.n * _SCRATCH_BYTES // (4 * values[:1].nbytes))

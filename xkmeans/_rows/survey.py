@@ -66,7 +66,7 @@ class Survey:
 
 
 def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
-    """The survey of a table, and the `largest` for all its blocks, whose screens must cover centres from any of them."""
+    """The survey of a table, and one `largest` for all its blocks, as a screen must cover centres from any."""
     survey = sum(surveys[1:], surveys[0])
     return survey, 1.0 if metric.unit_rows else survey.largest
 

@@ -9,7 +9,7 @@ from xkmeans._base.arrays import HOST, Array, Space
 
 
 def uploaded(blocks: Iterator[np.ndarray], space: Space) -> Generator[Array, None, None]:
-    """The blocks as arrays of `space`, read and copied one ahead by a thread. Each lasts until the next is asked for."""
+    """The blocks as arrays of `space`, read and copied one ahead by a thread."""
     if space is HOST:
         yield from blocks
         return
