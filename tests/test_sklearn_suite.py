@@ -1,0 +1,70 @@
+"""scikit-learn's own k-means tests, run from its installed copy with our classes in place of its own."""
+
+import importlib.util
+import inspect
+from unittest import mock
+
+import pytest
+import sklearn.cluster
+import sklearn.utils.fixes
+
+import xkmeans
+
+# Tests that are left out, and why. Sparse cases are too: the suite is given no sparse containers.
+PRIVATE = "tests a private routine of scikit-learn's, not the estimator"
+LEFT_OUT = {
+    "test_euclidean_distance": PRIVATE,
+    "test_inertia": PRIVATE,
+    "test_is_same_clustering": PRIVATE,
+    "test_minibatch_reassign": PRIVATE,
+    "test_relocate_empty_clusters": PRIVATE,
+    "test_k_means_function": "xkmeans has no k_means function",
+}
+EXPECTED_FAILURES = {}
+
+# The suite is written for scikit-learn's settings, under which a warning is not an error.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def global_random_seed():
+    return 42
+
+
+@pytest.fixture(params=["float32", "float64"])
+def global_dtype(request):
+    return request.param
+
+
+def load_suite():
+    spec = importlib.util.find_spec("sklearn.cluster.tests.test_k_means")
+    suite = importlib.util.module_from_spec(spec)
+    ours = {name: getattr(xkmeans, name) for name in ("KMeans", "MiniBatchKMeans", "kmeans_plusplus")}
+    with mock.patch.multiple(sklearn.cluster, **ours), mock.patch.object(sklearn.utils.fixes, "CSR_CONTAINERS", []):
+        spec.loader.exec_module(suite)
+    return suite
+
+
+def dense_only(test):
+    """The test with its dense cases, or None if it has none."""
+    marks = []
+    for mark in getattr(test, "pytestmark", []):
+        if mark.name == "parametrize":
+            if not len(mark.args[1]):
+                return None
+            mark = pytest.mark.parametrize(*mark.args).mark  # Its ids name the sparse cases too.
+        marks.append(mark)
+    test.pytestmark = marks
+    return test
+
+
+SUITE = load_suite()
+for name, test in inspect.getmembers(SUITE, inspect.isfunction):
+    if name.startswith("test_") and name not in LEFT_OUT and dense_only(test):
+        globals()[name] = pytest.mark.xfail(name in EXPECTED_FAILURES, reason=EXPECTED_FAILURES.get(name, ""))(test)
+del test
+
+
+def test_the_suite_runs_our_classes():
+    assert (SUITE.KMeans, SUITE.MiniBatchKMeans) == (xkmeans.KMeans, xkmeans.MiniBatchKMeans)
+    assert sum(name.startswith("test_") for name in globals()) > 35
