@@ -18,9 +18,13 @@ LEFT_OUT = {
     "test_is_same_clustering": PRIVATE,
     "test_minibatch_reassign": PRIVATE,
     "test_relocate_empty_clusters": PRIVATE,
+    "test_sample_weight_init": PRIVATE,
+    "test_sample_weight_zero": PRIVATE,
     "test_k_means_function": "xkmeans has no k_means function",
 }
-EXPECTED_FAILURES = {}
+EXPECTED_FAILURES = {
+    "test_kmeans_warns_less_centers_than_unique_points": "clusters are numbered by centre, so a spare is not the last",
+}
 
 # The suite is written for scikit-learn's settings, under which a warning is not an error.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")

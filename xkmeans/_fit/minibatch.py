@@ -92,7 +92,8 @@ class Learner:
         space, work, kernels = batch.space, batch.work, batch.kernels
         points = self.centers[some]
         block = Block(space.put(points), space, largest=float(np.abs(points).max()))
-        others = to_host(kernels.nearest(block, work.put(self.centers), work.put(some.astype(np.int32))))
+        own, undiscounted = work.put(some.astype(np.int32)), work.put(np.ones(len(counts)))
+        others = to_host(kernels.runners_up(block, work.put(self.centers), own, undiscounted))
         useless = counts[some] * batch.metric.cost(points, self.centers[others]) < bar
         # Of two that are useless only beside each other, the one with more rows stays.
         rank = np.argsort(np.argsort(counts, kind="stable"))

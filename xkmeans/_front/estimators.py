@@ -49,6 +49,7 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         "memory": [Real, str, None],
     }
     cluster_centers_: Array
+    labels_: Array
     _metric: Metric
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -329,7 +330,8 @@ class MiniBatchKMeans(_Centers):
     def _adopt(self, learner: Learner, rows: Rows) -> None:
         self._learner, self.n_steps_ = learner, learner.steps
         self.cluster_centers_ = rows.home.put(learner.centers.astype(learner.dtype))
-        vars(self).pop("labels_", None)
+        if hasattr(self, "labels_"):  # They belong to the last centres.
+            del self.labels_
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
