@@ -206,7 +206,7 @@ def test_bad_files(npy, parquet, tmp_path):
         source.n += wrong
         refused(source, match)
     with pytest.raises(TypeError, match="in memory"):
-        xkmeans.pairwise_distances(parquet(FRAME))
+        xkmeans.pairwise_distances(parquet(FRAME), TABLE)
 
 
 def test_parquet_folder_in_natural_order_without_its_index(tmp_path):

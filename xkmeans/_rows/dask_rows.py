@@ -132,9 +132,9 @@ class DaskRows(Rows):
 
     @cached_property
     def _chunks(self) -> list[Any]:
-        parts = (
-            list(np.ravel(self._table.to_delayed())) if isinstance(self._table, da.Array) else self._table.to_delayed()
-        )
+        # Optimising a frame can merge its partitions, and then they would not match those of its labels.
+        is_array = isinstance(self._table, da.Array)
+        parts = list(self._table.to_delayed().flat) if is_array else self._table.to_delayed(optimize_graph=False)
         if self.columns is not None or self._table.dtype != self._example.dtype:
             parts = [dask.delayed(tasks.floats, pure=False)(part) for part in parts]
         if self._known is None:
@@ -176,7 +176,7 @@ def _describe(X: Any, columns: Columns | None) -> tuple[Any, Matrix, list[int] |
         space = space_of(X._meta)
         ones = np.ones((1, X.shape[1]), X.dtype)
         return X.rechunk({1: -1}), as_matrix(space.put(ones)), None if math.isnan(X.shape[0]) else list(X.chunks[0])
-    if not hasattr(X, "columns"):
+    if getattr(X, "ndim", None) != 2:
         raise ValueError(f"X must be a 2-D Dask array or a Dask DataFrame, got a {type(X).__name__}.")
     if columns is not None:
         X = X.iloc[:, match_columns(tuple(X.columns), columns, "X")]
