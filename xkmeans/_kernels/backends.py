@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from xkmeans._kernels.dispatch import default_threads
-from xkmeans._kernels.gpu import cuda
+from xkmeans._kernels.gpu import cuda, device
 
 
 @dataclass(frozen=True)
@@ -42,4 +42,9 @@ def _cupy() -> Status:
 
 
 def _triton(cupy: Status) -> Status:
-    return Status(False, "The Triton kernels need a GPU, and neither CuPy nor PyTorch has one.")
+    space = cuda.cupy_space() if cupy.available else cuda.torch_space()
+    if space is None:
+        return Status(False, "The Triton kernels need a GPU that CuPy or PyTorch can use.")
+    if fault := device.triton_obstacle(space) or device.sample_verdict(space):
+        return Status(False, f"{fault} The GPU runs the portable kernels.")
+    return Status(True, f"{_version('Triton')}, checked on {cuda.specs_of(space).name}")

@@ -14,7 +14,7 @@ from xkmeans._base.checks import check_choice, check_count
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels import readiness
 from xkmeans._kernels.contract import Kernels
-from xkmeans._kernels.gpu import cuda
+from xkmeans._kernels.gpu import cuda, device
 from xkmeans._kernels.portable import PortableKernels
 
 # Work is counted in multiply-adds. The portable kernels do this much in the time that a compile takes, or less.
@@ -53,7 +53,9 @@ class Engine:
         return space
 
     def kernels_for(self, X: Array, space: Space, metric: Metric, work: float) -> Kernels:
-        """The kernels for rows like `X`, once they are in `space`."""
+        """The kernels for rows like `X`, once they are in `space`. On a GPU they keep it current until closed."""
+        if cuda.is_cuda(space):
+            return device.open_kernels(metric, space, self.kernels)
         if self.kernels != "portable" and space is HOST:
             tuned = replace(self, n_threads=self.n_threads or default_threads())._numba_kernels(X, metric, work)
             if tuned is not None:

@@ -1,1 +1,1 @@
-"""The tuned kernels for NVIDIA GPUs, in Triton. Only `cuda` needs a GPU to run, and it alone loads without Triton."""
+"""The tuned kernels for NVIDIA GPUs, in Triton. Only `cuda`, `device` and `tiles` load without it."""

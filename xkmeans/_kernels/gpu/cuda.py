@@ -53,6 +53,12 @@ def cupy_space() -> Space:
     return space_of(cupy.empty(0))
 
 
+def torch_space() -> Space | None:
+    """PyTorch's current GPU, if the user has imported PyTorch and it has one."""
+    torch = sys.modules.get("torch")
+    return space_of(torch.empty(0, device="cuda")) if torch and torch.cuda.is_available() else None
+
+
 def is_cuda(space: Space) -> bool:
     return space.name == "cupy" or (space.name == "torch" and space.device.type == "cuda")
 
@@ -66,7 +72,9 @@ def on_device(space: Space) -> AbstractContextManager[Any]:
     if not is_cuda(space):
         return nullcontext()
     cuda = sys.modules[space.name].cuda
-    return cuda.Device(ordinal(space)) if space.name == "cupy" else cuda.device(ordinal(space))
+    if space.name == "torch":
+        return cuda.device(ordinal(space))
+    return nullcontext() if cuda.runtime.getDevice() == ordinal(space) else cuda.Device(ordinal(space))
 
 
 def current_stream(space: Space) -> int:

@@ -1,0 +1,200 @@
+"""Choosing a GPU, and what happens where it is missing, unsuitable, wrong or full."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gpus import REAL, open_gpu
+
+import oracle
+import xkmeans
+from xkmeans._base.arrays import HOST
+from xkmeans._kernels import dispatch
+from xkmeans._kernels.gpu import cuda
+
+X = oracle.blobs(40, 3, 2, dtype=np.float32)
+ROOT = Path(__file__).parents[1]
+
+
+def fit(**options):
+    return xkmeans.kmeans(X, 2, init=X[:2], **{"backend": "cupy"} | options)
+
+
+@pytest.fixture
+def card():
+    pytest.importorskip("triton")
+    with open_gpu(checked=True) as (_, card):
+        yield card
+
+
+def cupy_that_fails(status):
+    def fail():
+        error = RuntimeError("cudaError")
+        error.status = status
+        raise error
+
+    return SimpleNamespace(ndarray=SimpleNamespace, cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=fail)))
+
+
+@pytest.mark.parametrize(
+    ("module", "advice"),
+    [(None, "cuda12 or cuda13"), (cupy_that_fails(35), "driver"), (cupy_that_fails(100), "CUDA_VISIBLE_DEVICES")],
+)
+def test_without_a_gpu_auto_runs_on_the_cpu_and_cupy_says_what_to_do(monkeypatch, module, advice):
+    assert fit(backend="numpy").backend == "numpy"
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    assert dispatch.Engine("auto").place(X, work=1e18) is HOST
+    with pytest.raises(RuntimeError, match=advice):
+        dispatch.Engine("cupy").place(X, work=1)
+    status = xkmeans.backends()
+    assert status["numpy"].available
+    assert not status["cupy"].available
+    assert advice in status["cupy"].detail
+
+
+def test_real_cupy_without_a_driver_or_a_device():
+    pytest.importorskip("cupy")
+    code = "import xkmeans; xkmeans.kmeans([[0], [1]], 2, backend='cupy')"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", code], env=hidden, capture_output=True, text=True)
+    assert "backend='cupy' cannot run. " + ("No GPU is visible" if REAL else "") in done.stderr
+    assert "NVIDIA driver" in done.stderr or "CUDA_VISIBLE_DEVICES" in done.stderr
+
+
+def test_auto_takes_the_gpu_only_where_it_pays_and_fits(card, monkeypatch):
+    auto, large = dispatch.Engine("auto"), np.broadcast_to(X[0], (10**8, 3))
+    monkeypatch.setattr(cuda, "free_bytes", lambda: 8 << 30)
+    assert auto.place(large, work=1e13).name == "cupy"
+    assert auto.place(large, work=1e10) is auto.place(X, work=1e6) is HOST
+    assert dispatch.Engine().place(large, work=1e13) is HOST
+    monkeypatch.setattr(cuda, "free_bytes", lambda: large.nbytes)
+    assert auto.place(large, work=1e13) is HOST
+
+
+def test_kernels_that_pass_their_check_run_and_are_checked_once(card, monkeypatch):
+    first = fit()
+    assert first.kernels == "triton"
+    oracle.assert_consistent(X, first)
+    assert list(card.verdicts.values()) == [None]
+    monkeypatch.setattr("xkmeans._kernels.gpu.trial._disagreements", lambda *_: ["labels"])
+    assert fit(kernels="tuned").kernels == "triton"
+
+
+def sabotage(card, monkeypatch, name, instead=lambda arguments: None):
+    launch = card.launch
+
+    def faulty(kernel, *rest):
+        return instead(rest[-1]) if kernel.__name__ == name else launch(kernel, *rest)
+
+    monkeypatch.setattr(card, "launch", faulty)
+
+
+def no_compiler(arguments):
+    raise RuntimeError("Failed to find C compiler.")
+
+
+def zeros_in(name):
+    return lambda arguments: arguments[name].fill(0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fault", "reason"),
+    [
+        ("draw_centers", no_compiler, "C compiler"),
+        ("duel", lambda arguments: None, "check"),
+        ("exhaust", lambda arguments: None, "check"),
+        ("flag_closer", zeros_in("Flags"), "seeds"),
+        ("all_costs", zeros_in("Costs"), "distances"),
+    ],
+)
+def test_faulty_kernels_are_reported_once_and_never_used(card, monkeypatch, kernel, fault, reason):
+    if REAL and reason == "check":
+        pytest.skip("labels that were never written would send later kernels outside their arrays")
+    sabotage(card, monkeypatch, kernel, fault)
+    with pytest.warns(UserWarning, match=f"{reason}.*portable kernels run instead") as said:
+        fits = [fit(), fit()]
+    assert len(said) == 1
+    for each in fits:
+        assert (each.backend, each.kernels) == ("cupy", "portable")
+        oracle.assert_consistent(X, each)
+    with pytest.raises(RuntimeError, match=f"kernels='tuned' cannot run.*{reason}"):
+        fit(kernels="tuned")
+
+
+def test_a_full_gpu_is_no_verdict_on_the_kernels(card, monkeypatch):
+    def full(arguments):
+        raise RuntimeError("Triton Error [CUDA]: out of memory")
+
+    with monkeypatch.context() as patch:
+        sabotage(card, patch, "select", full)
+        with pytest.raises((MemoryError, RuntimeError), match="memory"):
+            fit()
+    assert fit().kernels == "triton"
+
+
+def test_what_counts_as_a_full_gpu():
+    assert dispatch.is_gpu_out_of_memory(type("OutOfMemoryError", (MemoryError,), {})())
+    assert dispatch.is_gpu_out_of_memory(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"))
+    assert not any(map(dispatch.is_gpu_out_of_memory, [None, MemoryError(), ValueError("out of memory")]))
+
+
+@pytest.mark.parametrize("lack", ["8.0", "Triton cannot be loaded"])
+def test_an_old_card_or_no_triton_is_quietly_portable(card, monkeypatch, lack):
+    if lack == "8.0":
+        monkeypatch.setattr(cuda, "specs_of", lambda space: cuda.Specs("Tesla T4", 75, 64 << 10, 40))
+    else:
+        monkeypatch.setitem(sys.modules, "triton", None)
+    assert fit().kernels == "portable"
+    with pytest.raises(ValueError, match=lack):
+        fit(kernels="tuned")
+
+
+@pytest.mark.parametrize("start", [X[:2], X[:2] * np.nan])
+def test_the_device_is_current_for_the_whole_call_and_no_longer(card, monkeypatch, start):
+    events = []
+
+    @contextmanager
+    def on_device(space):
+        events.append("enter")
+        yield
+        events.append("leave")
+
+    def init(X, k, random_state):
+        assert events.count("enter") == events.count("leave") + 1
+        return start
+
+    monkeypatch.setattr(cuda, "on_device", on_device)
+    try:
+        xkmeans.kmeans(X, 2, init=init, backend="cupy", kernels="portable")
+    except ValueError:
+        assert np.isnan(start).all()
+    assert events.count("enter") == events.count("leave") > 0
+
+
+def run(script, *arguments):
+    pytest.importorskip("triton")
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    done = subprocess.run([sys.executable, ROOT / script, *arguments], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_kernels_compile_for_real_cards():
+    reports = [json.loads(line) for line in run("tests/compile_for_cards.py").splitlines()]
+    assert len({report["kernel"] for report in reports}) == 10
+    assert {report["tile"][3] for report in reports} == {"half", "split", "direct"}
+
+
+@pytest.mark.skipif(REAL, reason="the benchmark itself runs there")
+def test_the_benchmark_runs_in_its_tiny_mode(tmp_path):
+    run("bench/gpu.py", "--tiny", "--no-parity", "--out", tmp_path / "gpu.json")
+    rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
+    assert not [row for row in rows if "error" in row]
+    assert {row["case"].split()[0] for row in rows} == {"ceilings", "lloyd", "pass", "fit"}
+    assert [row["same_labels"] for row in rows if "same_labels" in row] == [True, True]

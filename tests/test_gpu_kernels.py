@@ -1,0 +1,300 @@
+"""The Triton kernels against the oracle and the portable kernels: on a GPU if there is one, else interpreted."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gpus import REAL, open_gpu
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import oracle
+import xkmeans
+from xkmeans._base.arrays import HOST, space_of, to_host
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.contract import SPREAD, Block, Probe, Tally
+from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.portable import PortableKernels
+from xkmeans._rows.survey import survey_block
+
+pytest.importorskip("triton")
+from xkmeans._kernels.gpu import kernels as triton_kernels
+
+EUCLIDEAN = Metric()
+ON_GPU = {"backend": "cupy", "kernels": "tuned"}
+needs_gpu = pytest.mark.skipif(not REAL, reason="needs a GPU")
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    with open_gpu(truncating=True) as (space, _):
+        yield space
+
+
+def surveyed(kernels, space, X, weights=None):
+    block = Block(space.put(X), space, None if weights is None else space.put(weights))
+    return block, survey_block(kernels, block).layout(X.shape[1], kernels.metric)
+
+
+def tuned(space, metric=EUCLIDEAN):
+    return closing(Engine(**ON_GPU).kernels_for(None, space, metric, 0))
+
+
+def passes(kernels, space, X, path, weights=None):
+    """What each assignment along a path of centres leaves behind."""
+    block, layout = surveyed(kernels, space, X, weights)
+    tally = Tally.empty(layout, len(path[0]), space)
+    for centers in path:
+        centers = space.put(kernels.metric.positions(centers, np))
+        kernels.assign(block, centers, tally)
+        costs = kernels.costs(block, slice(0, block.n), centers, block.marked.labels)
+        yield (
+            *(to_host(each).copy() for each in (block.marked.labels, tally.table, costs)),
+            tally.moved,
+            sum(tally.gains),
+        )
+
+
+def assert_parity(space, X, path, metric=EUCLIDEAN, weights=None, kernels=None):
+    wanted = passes(PortableKernels(metric, HOST), HOST, to_host(X), path, weights)
+    with tuned(space, metric) if kernels is None else closing(kernels) as kernels:
+        for centers, ours, theirs in zip(path, passes(kernels, space, X, path, weights), wanted, strict=True):
+            if not metric.unit_rows:
+                np.testing.assert_array_equal(ours[0], oracle.nearest(to_host(X), centers, metric.name, metric.p))
+            np.testing.assert_array_equal(ours[0], theirs[0])
+            np.testing.assert_array_equal(ours[1], theirs[1])
+            np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-14 if REAL and metric.p % 1 else 0)
+            assert ours[3] == theirs[3]
+            assert ours[4] == pytest.approx(theirs[4], rel=1e-9, abs=1e-12 * theirs[2].max())
+
+
+def wander(X, k, steps=2, seed=0):
+    """Centres on rows, then ever smaller moves."""
+    rng = np.random.default_rng(seed)
+    path = [X[rng.integers(len(X), size=k)].astype(np.float64)]
+    for step in range(1, steps):
+        path.append(path[-1] + rng.normal(size=path[0].shape) * X.astype(np.float64).std() * 0.1**step)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k", "dtype"),
+    [
+        (1, 1, 1, "f4"),
+        (33, 1, 33, "f8"),
+        (2100, 3, 17, "f4"),
+        (300, 16, 35, "f4"),
+        (33, 17, 1, "f4"),
+        (140, 64, 70, "f8"),
+        (140, 128, 3, "f4"),
+        (33, 132, 130, "f4"),
+        (33, 1537, 3, "f4"),
+    ],
+)
+def test_every_shape(gpu, n, d, k, dtype):
+    X = oracle.blobs(n, d, 5, spread=1.0, dtype=dtype)
+    assert_parity(gpu, X, wander(X, k, 2 if d < 1000 else 1))
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        Metric.named("manhattan"),
+        Metric.named("cosine"),
+        Metric.named("cosine", center="mean"),
+        *(Metric.named("minkowski", p) for p in (1.3, 1.5, 3)),
+    ],
+    ids=str,
+)
+def test_every_metric_with_weights(gpu, metric):
+    X = oracle.blobs(150, 8, 4, dtype=np.float32)
+    weights = np.random.default_rng(1).integers(3, size=150) * np.geomspace(1e-3, 1e3, 150)
+    assert_parity(gpu, X, wander(X, 19, 3), metric, weights)
+    Y = X[:70] + 0.5
+    found = xkmeans.pairwise_distances(X, Y, metric=metric.name, p=metric.p, **ON_GPU)
+    costs = oracle.costs(X, Y, metric.name, metric.p)
+    np.testing.assert_allclose(found, costs if metric.unit_rows else costs ** (1 / metric.p), rtol=1e-6)
+
+
+HARD = {
+    "timestamps": lambda X: X + 1.7e12,
+    "offset": lambda X: (X + 1e6).astype("f4"),
+    "far groups": lambda X: (X + 1e5 * np.sign(X[:, :1])).astype("f4"),
+    "outlier": lambda X: np.vstack([X[1:], X[:1] * 1e15]).astype("f4"),
+    "squares overflow": lambda X: (X * 1e30).astype("f4"),
+    "squares vanish": lambda X: (X * 1e-25).astype("f4"),
+    "subnormal": lambda X: X * 1e-42,
+    "ties": lambda X: np.sign(X).astype("f4"),
+    "mixed scales": lambda X: (X * np.geomspace(1e-9, 1, X.shape[1])).astype("f4"),
+}
+
+
+@pytest.mark.parametrize("d", [3, 32])
+@pytest.mark.parametrize("kind", HARD)
+def test_hard_arithmetic(gpu, kind, d):
+    X = HARD[kind](oracle.blobs(60, d, 3))
+    assert_parity(gpu, X, wander(X, 9))
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32), st.sampled_from([3, 16, 32, 132]), st.integers(6, 40), st.integers(0, 20))
+def test_near_ties_go_to_the_nearer_centre(gpu, seed, d, closeness, offset):
+    """Rows a hair off the plane between two centres. Cells of one sign make truncation add up."""
+    rng = np.random.default_rng(seed)
+    centers = np.array([0, 0, 0, 0, 1, 1, 1])[:, None] * (2.0**offset - 1) + rng.random((7, d))
+    a, b = centers[rng.integers(7, size=(2, 64))]
+    X = ((a + b) / 2 + (a - b) * rng.normal(size=(64, 1)) * 2.0**-closeness).astype("f4")
+    with tuned(gpu) as kernels:
+        labels = kernels.nearest(surveyed(kernels, gpu, X)[0], gpu.put(centers))
+    np.testing.assert_array_equal(to_host(labels), oracle.nearest(X, centers))
+
+
+def test_centres_that_leave_the_planned_range(gpu):
+    X = oracle.blobs(60, 32, 3, dtype="f4")
+    start = wander(X, 5, 1)[0]
+    assert_parity(gpu, X, [start, start * np.array([1, 1, 50, 1, 1e4])[:, None], start])
+
+
+def test_float32_too_small_to_scale_is_still_right(gpu):
+    X = (oracle.blobs(60, 3, 3) * 1e-32).astype("f4")
+    assert_parity(gpu, X, wander(X, 4))
+
+
+@pytest.mark.parametrize("view", [lambda X: X.T.copy().T, lambda X: X[::-2], lambda X: X[:, 1:17], lambda X: X[:, :16]])
+def test_strided_rows_are_read_in_place(gpu, view):
+    X = view(gpu.put(oracle.blobs(80, 20, 3, dtype="f4")))
+    assert_parity(gpu, X, [np.asfortranarray(each) for each in wander(to_host(X), 5)])
+
+
+def test_slabs_and_copies_of_the_sums(gpu, monkeypatch):
+    monkeypatch.setattr(triton_kernels, "_SLAB_ROWS", (1, 450))
+    monkeypatch.setattr(triton_kernels, "_PROGRAMS_EACH", 2)
+    X = oracle.blobs(1000, 3, 3, dtype="f4")
+    assert_parity(gpu, X, wander(X, 3), Metric.named("cosine"), np.linspace(0, 2, 1000))
+
+
+def test_bounds_skip_rows_and_screens_settle_the_rest(gpu, monkeypatch):
+    X = oracle.blobs(256, 32, 8, dtype="f4")
+    with tuned(gpu) as kernels:
+        launch, counts = kernels.card.launch, []
+        monkeypatch.setattr(kernels.card, "launch", lambda *given: (launch(*given), counts.append(given[-1]))[0])
+        block, layout = surveyed(kernels, gpu, X)
+        tally, start = Tally.empty(layout, 8, gpu), wander(X, 8, 1)[0]
+        kernels.assign(block, gpu.put(start), tally)
+        duels, moves, scanned, *passed_on = to_host(counts[-1]["Counts"]).tolist()
+        assert moves == scanned == 256
+        assert duels + sum(passed_on) < 0.15 * 256
+        kernels.assign(block, gpu.put(start + 1e-4), tally)
+    assert block.marked.share < 0.15
+
+
+@pytest.mark.parametrize(("d", "metric"), [(3, EUCLIDEAN), (32, EUCLIDEAN), (8, Metric.named("manhattan"))])
+def test_closer_lists_every_pair_that_gains_and_few_more(gpu, d, metric, monkeypatch):
+    monkeypatch.setitem(vars(gpu), "slab_cells", 1500)
+    X = oracle.blobs(150, d, 6, dtype="f4")
+    centers = X[:37].astype("f8")
+    table = oracle.costs(X, centers, metric.name)
+    costs = np.nextafter(np.sort(table)[:, 4], np.inf)
+    with tuned(gpu, metric) as kernels:
+        found = kernels.closer(surveyed(kernels, gpu, X)[0], gpu.put(centers), gpu.put(costs))
+    pairs = list(zip(*(to_host(each).tolist() for each in found), strict=True))
+    assert pairs == sorted(pairs)
+    assert set(pairs) >= set(zip(*np.nonzero(costs > table.T), strict=True))
+    assert len(pairs) < 5.5 * 150
+
+
+@pytest.mark.parametrize(("p", "room"), [(1, None), (1, 5), (1.5, None), (3, None)])
+def test_balance(gpu, p, room, monkeypatch):
+    X, weights = np.round(oracle.blobs(400, 8, 3, dtype="f4"), 1), np.arange(400.0) % 3
+    metric, pivots = Metric.named("minkowski", p), wander(X, 3, 1)[0]
+    units = np.full((3, 8), 1.0 if p == 1 else 1 / 64)
+    probe = Probe(pivots, units, np.full((3, 8), 0.25 * (p == 1)), np.array([2.0**-10, 0, 2.0**-10]))
+    if room:
+        monkeypatch.setattr(triton_kernels, "most_listed", lambda block: room)
+
+    def balance(kernels, space):
+        block, layout = surveyed(kernels, space, X, weights)
+        kernels.assign(block, space.put(pivots), Tally.empty(layout, 3, space))
+        return kernels.balance(block, probe)
+
+    with tuned(gpu, metric) as kernels:
+        ours, theirs = balance(kernels, gpu), balance(PortableKernels(metric, HOST), HOST)
+    np.testing.assert_array_equal(np.delete(ours.table, SPREAD, 0), np.delete(theirs.table, SPREAD, 0))
+    np.testing.assert_allclose(ours.table[SPREAD], theirs.table[SPREAD], rtol=1e-12)
+    np.testing.assert_array_equal(ours.weights, theirs.weights)
+    assert ours.listed is None if room else sorted(ours.listed.tolist()) == sorted(theirs.listed.tolist())
+
+
+def assert_same_fit(ours, theirs):
+    np.testing.assert_array_equal(to_host(ours.labels), theirs.labels)
+    np.testing.assert_array_equal(to_host(ours.centers), theirs.centers)
+    assert (ours.inertia, ours.n_iter, ours.stop_reason) == (theirs.inertia, theirs.n_iter, theirs.stop_reason)
+
+
+@pytest.mark.parametrize("kernels", ["portable", "tuned"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_whole_fits_give_the_bits_of_the_cpu(gpu, metric, kernels):
+    X = oracle.blobs(120, 3, 3, dtype="f4")
+    options = {"metric": metric, "random_state": 0, "refine": "auto" if REAL or metric == "euclidean" else False}
+    fit = xkmeans.kmeans(X, 3, backend="cupy", kernels=kernels, **options)
+    assert (fit.backend, fit.kernels) == ("cupy", "triton" if kernels == "tuned" else "portable")
+    assert type(fit.labels) is type(fit.centers) is np.ndarray
+    assert_same_fit(fit, xkmeans.kmeans(X, 3, kernels="portable", **options))
+    np.testing.assert_array_equal(fit.predict(X, backend="cupy"), oracle.nearest(X, fit.centers, metric))
+    if metric == "euclidean":
+        oracle.assert_consistent(X, fit)
+
+
+def test_pytorch_tensors_are_used_in_place(gpu):
+    torch = pytest.importorskip("torch")
+    if REAL and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    X = torch.asarray(oracle.blobs(90, 20, 3, dtype="f4"), device="cuda" if REAL else "cpu")[:, :16]
+    space = space_of(X)
+    with tuned(gpu) as found:
+        kernels = triton_kernels.TritonKernels(EUCLIDEAN, space, found.card)
+    assert_parity(space, X, wander(to_host(X), 5), kernels=kernels)
+
+
+@needs_gpu
+@pytest.mark.parametrize("kernels", ["portable", "tuned"])
+@pytest.mark.parametrize("d", [3, 16, 32, 128, 132])
+def test_large_tables_on_a_stream_of_their_own(gpu, d, kernels):
+    """Many programs at once, which is what the interpreter cannot show."""
+    import cupy
+
+    X = oracle.blobs(4_000_000 // (d + 16), d, 50, spread=1.0, dtype="f4")
+    options = {"init": X[:150], "max_iter": 4, "tol": 0}
+    with pytest.warns(xkmeans.ConvergenceWarning):
+        wanted = xkmeans.kmeans(X, 150, kernels="portable", **options)
+    with cupy.cuda.Stream(non_blocking=True):
+        with pytest.warns(xkmeans.ConvergenceWarning):
+            fit = xkmeans.kmeans(cupy.asarray(X), 150, kernels=kernels, **options)
+        assert isinstance(fit.labels, cupy.ndarray)
+        assert_same_fit(fit, wanted)
+
+
+@needs_gpu
+def test_an_array_stays_on_its_own_device(gpu):
+    import cupy
+
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    with cupy.cuda.Device(last):
+        X = cupy.asarray(oracle.blobs(500, 3, 3, dtype="f4"))
+    assert xkmeans.kmeans(X, 3, random_state=0).labels.device.id == last
+    assert cupy.cuda.runtime.getDevice() == gpu.device.id
+
+
+def test_a_table_of_more_than_two_billion_cells(gpu):
+    """Rows lie 2^29 cells apart, in memory that is reserved but hardly touched."""
+    X = oracle.blobs(5, 16, 2, dtype="f4")
+    try:
+        spread = gpu.xp.empty(2**31 + 16, dtype="f4")
+    except MemoryError:
+        pytest.skip("cannot reserve 8 GiB")
+    view = gpu.xp.lib.stride_tricks.as_strided(spread, (5, 16), (2**31, 4))
+    view[...] = gpu.put(X)
+    with tuned(gpu) as kernels:
+        block = replace(surveyed(kernels, gpu, X)[0], X=view)
+        assert to_host(kernels.nearest(block, gpu.put(X.astype("f8")))).tolist() == [0, 1, 2, 3, 4]
