@@ -52,8 +52,9 @@ def test_long_float32_sums_do_not_drift(fit):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_huge_row_leaves_no_residue_in_the_cluster_it_passed_through(fit, dtype):
     X = column([0.1, 0.2, 0.3, 5.1, 5.2, 5.3, 1e15, 1.4e15], dtype)
-    result = fit(X, 3, init=column([0, 5, 2.5e15]), tol=0)
-    assert flat(result.labels) == [0, 0, 0, 1, 1, 1, 2, 2] or len(set(flat(result.labels)[:6])) == 1
+    result = fit(X, 2, init=column([0, 2.5e15]), tol=0)  # 1e15 starts among the small rows.
+    assert flat(result.labels) == [0, 0, 0, 0, 0, 0, 1, 1]
+    assert flat(result.centers)[0] == pytest.approx(2.7, rel=1e-7)
     oracle.assert_consistent(X, result)
 
 

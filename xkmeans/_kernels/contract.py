@@ -197,7 +197,7 @@ class Kernels(Protocol):
         """Each row's nearest centre, as int32."""
 
     def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
-        """Each row's best centre other than its label, by the reference cost times that centre's discount, in (0, 1]."""
+        """Each row's best centre other than its label, by the reference cost times a discount in (0, 1]."""
 
     def assign(self, block: Block, centers: Array, tally: Tally) -> None:
         """Bring `block.marks` up to date with `centers`, and add the rows that moved to `tally`."""

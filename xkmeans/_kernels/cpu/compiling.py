@@ -15,7 +15,7 @@ from xkmeans._kernels.readiness import source_digest
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 at = np.uint64  # An unsigned index spares Numba its test for a negative one.
-helper = njit(no_cpython_wrapper=True, **_OPTIONS)
+inlined = njit(inline="always", **_OPTIONS)  # A real call would copy every array of its bundles to the stack.
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -1,7 +1,6 @@
 """`Kernels` for NumPy arrays: sets up the compiled passes, and picks the fastest screen that is precise enough."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,48 +18,33 @@ from xkmeans._kernels.contract import (
     fresh_marks,
     most_listed,
 )
-from xkmeans._kernels.cpu import balance, pairs, passes, sweep
+from xkmeans._kernels.cpu import balance, moves, pairs, passes, prepare, sweep
 from xkmeans._kernels.cpu.compiling import kind_of
 from xkmeans._kernels.cpu.records import (
     CHUNK,
     DIRECT,
     EXPANDED,
     INT16,
+    NO_REST,
+    NO_SUMS,
     NOTHING,
     Bounds,
     Desk,
     Ledger,
     Panel,
+    Sums,
     Table,
     frozen,
 )
+from xkmeans._kernels.cpu.tactics import Plan, RestWatch
 from xkmeans._kernels.cpu.target import GROUP, HAS_PAIR_DOT, TILE
 from xkmeans._kernels.cpu.team import Team
 from xkmeans._kernels.portable import PortableKernels
-from xkmeans._kernels.screen import Screen, plan_screen
+from xkmeans._kernels.screen import plan_screen
 
 _NOT_APART = np.empty((0, 0), np.float32)
-_NO_TALLY = np.empty((0, 0))
 _NO_ROWS = np.empty(0, np.int64)
 _MOST_APART = 8192  # centres whose distances to one another are worth keeping
-
-
-@dataclass
-class Plan:
-    """How a block's next pass will run. Results do not depend on it; it adapts to what the last pass counted."""
-
-    screen: Screen
-    form: int
-    passes: int = 0
-    queue_from: int = 1  # the next pass in which rows queue by label
-
-    def learn(self, n: int, k: int, d: int, queued: bool, scanned: float, scored: float, rechecked: float) -> None:
-        self.passes += 1
-        if queued and scored > 0.75 * scanned * k and scanned > 0.25 * n and d > 8:
-            self.queue_from = 4 * self.passes  # Neither lists nor bounds gain; centres may spread out later.
-        # In cycles: what the rechecks cost, against what the next more precise form would add.
-        if self.form != DIRECT and rechecked * (4 * d + 100) > scored * d / (64 if self.form == INT16 else 32):
-            self.form += 1
 
 
 class NumbaKernels:
@@ -74,6 +58,7 @@ class NumbaKernels:
         self._tallies: dict[int, np.ndarray] = {}
         self._marked: tuple[object, Table, Panel, Bounds] | None = None
         self._apart = _NOT_APART
+        self._watch = RestWatch()
 
     def close(self) -> None:
         self.team.close()
@@ -105,8 +90,7 @@ class NumbaKernels:
 
         def call(job: np.ndarray, thread: int) -> None:
             desk, ledger = self._desk(thread)
-            sums = (_NO_TALLY, NOTHING, NOTHING, 0)
-            sweep.sweep(self.kind, job, form, table, centers, panel, _NOT_APART, bounds, desk, ledger, sums)
+            sweep.sweep(self.kind, job, form, table, centers, panel, _NOT_APART, NO_REST, bounds, desk, ledger, NO_SUMS)
             ledger.counts[:] = 0
 
         self._reserve(k, d)
@@ -125,23 +109,24 @@ class NumbaKernels:
         _, table, panel, bounds = self._marked
         self._reserve(k, d)
 
-        sweep.draw_centers(kind, centers, plan.form, panel)
+        prepare.draw_centers(kind, centers, plan.form, panel)
         queued = plan.passes >= plan.queue_from and 12 <= k <= min(_MOST_APART, n // TILE)
         apart = self._measure_apart(panel, plan.form, k, d) if queued else _NOT_APART
-        sweep.wear_down(kind, centers, marks.centers, plan.screen.scale, stale_ratio(marks), apart, bounds)
+        prepare.wear_down(kind, centers, marks.centers, plan.screen.scale, stale_ratio(marks), apart, bounds)
+        rest = NO_REST if queued or k < 64 or d < 16 else self._watch.update(marks, centers)
         marks.centers = centers
         grids = layout.arrays
 
         def call(job: np.ndarray, thread: int) -> None:
-            sums = (self._tally(thread, tally) if thread else tally.table, *grids, layout.weights_at)
-            sweep.sweep(kind, job, plan.form, table, centers, panel, apart, bounds, *self._desk(thread), sums)
+            sums = Sums(self._tally(thread, tally) if thread else tally.table, *grids, layout.weights_at)
+            sweep.sweep(kind, job, plan.form, table, centers, panel, apart, rest, bounds, *self._desk(thread), sums)
 
         # A pass can scan every row, whatever the last one did, so the share only decides how many threads start.
         threads = self.team.run(call, n, CHUNK, self._scan_work(k, d), share=marks.share + 0.05)
         counts = np.empty((threads, 6))
         for thread in range(threads):
-            own = self._tally(thread, tally) if thread else _NO_TALLY
-            sweep.hand_in(kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts[thread])
+            own = self._tally(thread, tally) if thread else NO_SUMS.table
+            moves.hand_in(kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts[thread])
         gains, errors, *others = counts.T.tolist()
         moved, scanned, scored, rechecked = map(sum, others)
         tally.gains += gains + errors
@@ -232,7 +217,7 @@ class NumbaKernels:
         """What a single pass needs."""
         form = self._first_form(*centers.shape)
         panel = Panel.of(plan_screen(block, centers, self.metric), len(centers), centers.shape[1], discounts)
-        sweep.draw_centers(self.kind, centers, form, panel)
+        prepare.draw_centers(self.kind, centers, form, panel)
         return form, self._table(block), panel
 
     def _measure_apart(self, panel: Panel, form: int, k: int, d: int) -> np.ndarray:
@@ -241,7 +226,7 @@ class NumbaKernels:
             self._apart = np.empty((k, tiles * TILE), np.float32)
 
         def call(job: np.ndarray, thread: int) -> None:
-            sweep.measure_apart(self.kind, job, form, panel, d, self._desk(thread)[0], self._apart)
+            prepare.measure_apart(self.kind, job, form, panel, d, self._desk(thread)[0], self._apart)
 
         self.team.run(call, tiles, 1, TILE * self._scan_work(k, d))
         return self._apart

@@ -9,10 +9,9 @@ from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_UP
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import BATCH, UPPER, Desk, Panel, Table
-from xkmeans._kernels.cpu.rows import lowest_bit
+from xkmeans._kernels.cpu.rows import lowest_bit, reference_costs
 from xkmeans._kernels.cpu.screening import aim_below, load_tile, score_tile, under_ceiling
 from xkmeans._kernels.cpu.simd import Value, emitted
-from xkmeans._kernels.cpu.sweep import pair_costs
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 
@@ -59,7 +58,7 @@ def find_costs(
             for pair in range(count):
                 desk.pair_rows[pair] = listed[at(first + pair)] if listed.size else first_row + first + pair
                 desk.pair_labels[pair] = labels[at(first + pair)]
-            pair_costs(kind, table, centers, count, desk)
+            reference_costs(kind, table, centers, count, desk)
             for pair in range(count):
                 costs[at(first + pair)] = desk.pair_costs[pair]
 
@@ -85,7 +84,7 @@ def flag_closer(
                 rows[lane] = min(tile * TILE + lane, n - 1)
                 desk.lanes[UPPER + lane] = _root(kind, costs[at(rows[lane])]) * panel.scale * ROUND_UP
             load_tile(kind, table, rows, panel, desk)
-            score_tile(kind, form, panel, d, panel.everyone, k, desk)
+            score_tile(kind, form, panel, d, panel.everyone, k, 0, desk)
             aim_below(kind, form, panel, d, desk)
             real = (1 << min(TILE, n - tile * TILE)) - 1
             for j in range(k):

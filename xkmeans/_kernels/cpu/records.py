@@ -94,22 +94,24 @@ class Desk(NamedTuple):
     pair_rows: np.ndarray
     pair_labels: np.ndarray
     pair_costs: np.ndarray
+    lines: np.ndarray  # addresses to prefetch while scoring
 
     @classmethod
     def of(cls, k: int, d: int) -> "Desk":
-        sizes = [(d + 1) * TILE, (d + 1) // 2 * TILE, (k + GROUP) * TILE, 8 * TILE]
+        sizes = [(d + 1) * TILE, (d + 1) // 2 * TILE, (k + TILE + GROUP) * TILE, 8 * TILE]
         memory = np.zeros(sum(sizes) + 16, np.float32)
         start = -memory.__array_interface__["data"][0] % 64 // 4  # A vector that straddles cache lines loads slowly.
         tile, packed, scores, lanes = (memory[(start := start + size) - size : start] for size in sizes)
         return cls(
             tile, packed.view(np.int32), scores, lanes,
-            np.zeros(TILE, np.int32), np.zeros(k + GROUP, np.int32),
-            np.zeros(2 * BATCH, np.int64), np.zeros(2 * BATCH, np.int32), np.zeros(2 * BATCH),
+            np.zeros(TILE, np.int32), np.zeros(k + TILE + GROUP, np.int32),
+            np.zeros(BATCH, np.int64), np.zeros(BATCH, np.int32), np.zeros(BATCH),
+            np.zeros(2 * TILE * (min(d, 2048) // 8 + 2), np.int64),
         )  # fmt: skip
 
 
 # Offsets in `Desk.lanes` of what is known about each row of the tile.
-NORM, MARGIN, UNIT_STEP, OWN, UPPER, LEAD, CEILING = (place * TILE for place in range(7))
+NORM, MARGIN, UNIT_STEP, FENCE, UPPER, LEAD, CEILING = (place * TILE for place in range(7))
 
 
 class Ledger(NamedTuple):
@@ -118,7 +120,6 @@ class Ledger(NamedTuple):
     unsafe: np.ndarray  # the rows of a chunk that need a scan
     queues: np.ndarray  # rows waiting for a full tile, by label
     lengths: np.ndarray
-    movers: np.ndarray  # (3, ...): row, old label, new label
     counts: np.ndarray
     extremes: np.ndarray  # (k, 3), like `Marks.clusters`
     touched: np.ndarray  # clusters whose sums this thread changed
@@ -126,9 +127,31 @@ class Ledger(NamedTuple):
     @classmethod
     def of(cls, k: int) -> "Ledger":
         return cls(
-            np.empty(CHUNK, np.int64), np.empty((k + 1, TILE), np.int64), np.zeros(k + 1, np.int64),
-            np.empty((3, BATCH), np.int64), np.zeros(6), np.zeros((k, 3)), np.zeros(k, np.bool_),
+            np.empty(CHUNK + 2 * TILE, np.int64), np.empty((k + 1, TILE), np.int64), np.zeros(k + 1, np.int64),
+            np.zeros(6), np.zeros((k, 3)), np.zeros(k, np.bool_),
         )  # fmt: skip
+
+
+class Sums(NamedTuple):
+    """A `Tally`'s table, or a thread's own, and its `Layout`."""
+
+    table: np.ndarray
+    grid: np.ndarray
+    weight_grid: np.ndarray
+    weights_at: int
+
+
+class Rest(NamedTuple):
+    """Centres that have not moved for a while, and that a scan can mostly leave out. Empty if there are none."""
+
+    resting: np.ndarray  # by label
+    sorted: np.ndarray  # the labels of the others, then those of the resting ones
+    active: int  # how many others there are
+    fences: np.ndarray  # for each row, a lower bound on its distance to the resting centres but its own, or 0
+
+
+NO_SUMS = Sums(np.empty((0, 0)), NOTHING, NOTHING, 0)
+NO_REST = Rest(np.empty(0, np.bool_), np.empty(0, np.int32), 0, np.empty(0, np.float32))
 
 
 class Bounds(NamedTuple):
@@ -146,6 +169,10 @@ class Bounds(NamedTuple):
         k = len(clusters)
         padded = -(-k // TILE) * TILE
         return cls(
-            labels, leads, clusters,
-            np.full(k + 1, math.inf, np.float32), np.zeros(k, np.float32), np.zeros(padded, np.float32),
-        )  # fmt: skip
+            labels,
+            leads,
+            clusters,
+            np.full(k + 32 - k % 32, math.inf, np.float32),
+            np.zeros(k + -k % 32, np.float32),
+            np.zeros(padded, np.float32),
+        )

@@ -1,16 +1,15 @@
-"""SIMD code that reads rows of a table in any memory order: transposed, for exact costs, and into exact sums."""
+"""SIMD code that reads rows of a table in any memory order: transposed, for exact costs, and ahead of time."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import SUM_LANES
 from xkmeans._kernels.cpu.simd import (
     F64,
     I32,
+    I64,
     Memory,
     Value,
     Variable,
@@ -27,7 +26,7 @@ from xkmeans._kernels.cpu.simd import (
     when,
     where,
 )
-from xkmeans._kernels.cpu.target import LANES
+from xkmeans._kernels.cpu.target import LANES, append_flagged, look_up
 
 PAIRS = max(4, LANES // 2)  # reference costs computed together, one in each float64 lane
 _WIDTH = 4  # columns transposed together
@@ -82,6 +81,13 @@ def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, l
         yield first, [[gathered(matrix, rows, first)] for matrix, rows in pairs]
 
 
+def row_factor(factors: Memory, row: Value) -> Value:
+    result = Variable(constant(1.0, F64))
+    with when(factors.size > 0):
+        result.value = factors[row]
+    return result.value
+
+
 def row_factors(factors: Memory, rows: list[Value], times: Value) -> Value:
     """A vector of `times` by each row's factor, where there are factors."""
     result = Variable(times.splat(len(rows)))
@@ -118,31 +124,43 @@ def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
     return call_named(name, zeros.type, address, I32(bits(matrix.kind) // 8), inside.code, zeros).to(F64)
 
 
-@emitted()
-def move_values(table: Any, row: Value, multiplier: Value, grid: Memory, source: Memory, target: Memory) -> None:
-    """Split a scaled row on the grid, as `exact.split` does, and move its parts between two rows of a tally."""
-    d = table.X.shape[1]
-    stride = (d + (SUM_LANES - 1)) & -SUM_LANES
-    for first in steps(0, d, SUM_LANES):
-        rest = Variable(load_part(table.X, row, first, SUM_LANES) * multiplier)
-        for limb in steps(0, grid.size):
-            part = (rest.value + grid[limb]) - grid[limb]
-            rest.value -= part
-            place = limb * stride + first
-            target[place] = target.load(place, SUM_LANES) + part
-            with when(source.size > 0):
-                source[place] = source.load(place, SUM_LANES) - part
+@emitted(types.int64)
+def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memory) -> Value:
+    """Note the addresses of the cache lines that hold `rows[start:stop]`, for prefetching. Returns how many."""
+    X, count, per_line = table.X, Variable(constant(0)), 512 // bits(table.X.kind)
+
+    def note(first: Memory, length: Value) -> None:
+        address = Value(builder().ptrtoint(first.pointer, I64))
+        end = address + length * (64 // per_line)
+        for line in steps(address & -64, least(end, address + (lines.size - 1 - count.value) * 64), 64):
+            lines[count.value] = line
+            count.value += 1
+
+    if X.layout == "C":
+        with when(X.shape[1] * 2 > per_line):  # The processor foresees narrower rows by itself.
+            for place in steps(start, stop):
+                note(row_start(X, rows[place]), X.shape[1])
+    elif X.layout == "F":
+        with when((stop > start) & (X.shape[1] > 4)):
+            length = least(rows[stop - 1] - rows[start] + 1, (stop - start) * per_line)
+            for column in steps(0, X.shape[1]):
+                note(X + (column * X.strides[1] + rows[start]), length)
+    return count.value
 
 
-@emitted()
-def prefetch_row(table: Any, row: Value) -> None:
-    """Start loading the first lines of a row; the processor follows on from there by itself."""
-    if table.X.layout == "C":
-        start = row_start(table.X, row)
-        start.prefetch(0)
-        start.prefetch(least(table.X.shape[1] - 1, 512 // bits(start.kind)))
+@emitted(types.int64)
+def unsafe_flags(bounds: Any, first: Value) -> Value:
+    """A bit for each of LANES rows from `first` on whose lead is worn away."""
+    limits = look_up(bounds.limits, bounds.labels.load(first, LANES) + 1)
+    return (~(bounds.leads.load(first, LANES) > limits)).flags()
+
+
+@emitted(types.int64)
+def append_rows(flags: Value, first: Value, rows: Memory, count: Value) -> Value:
+    """Append the flagged ones of LANES rows from `first` on. Returns the new count; it may write past that."""
+    return append_flagged(flags, first, rows, count)
 
 
 @emitted(types.int64)
 def lowest_bit(flags: Value) -> Value:
-    return call_named("llvm.cttz.i64", flags.code.type, flags.code, ir.IntType(1)(1))
+    return flags.lowest_bit()

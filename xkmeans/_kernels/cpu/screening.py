@@ -11,12 +11,12 @@ from xkmeans._kernels.cpu.records import (
     CEILING,
     DIRECT,
     EXPANDED,
+    FENCE,
     INT16,
     INT16_NORM,
     LEAD,
     MARGIN,
     NORM,
-    OWN,
     UNIT_STEP,
     UPPER,
 )
@@ -34,12 +34,13 @@ from xkmeans._kernels.cpu.simd import (
     fusing,
     least,
     most,
+    prefetch,
     steps,
     vector,
     when,
     where,
 )
-from xkmeans._kernels.cpu.target import GROUP, HAS_PAIR_DOT, LANES, TILE, pair_dot
+from xkmeans._kernels.cpu.target import GROUP, HAS_PAIR_DOT, LANES, TILE, look_up, pair_dot
 from xkmeans._kernels.screen import TINY, Slack, cost_to_beat, dot_error, lower_distance, upper_distance
 
 _PARTS = range(0, TILE, LANES)
@@ -112,13 +113,36 @@ def _pack_tile(panel: Any, desk: Any) -> None:
             desk.packed[pair * TILE + part] = (low & 0xFFFF) | (high << 16)
 
 
+class _Ahead:
+    """Prefetches the desk's first `count` lines, one for each turn of the inner loop, so that they arrive meanwhile."""
+
+    def __init__(self, desk: Any, count: Value) -> None:
+        self.lines, self.count, self.done = desk.lines, count, Variable(constant(0))
+
+    def fetch_one(self) -> None:
+        with when(self.done.value < self.count):
+            prefetch(self.lines[self.done.value])
+            self.done.value += 1
+
+    def fetch_rest(self) -> None:
+        for place in steps(self.done.value, self.count):
+            prefetch(self.lines[place])
+
+
 def _accumulate(
-    tile: Memory, centers: Memory, words: Value, labels: list[Value], add: Callable[[Value, Value, Value], Value]
+    tile: Memory,
+    centers: Memory,
+    words: Value,
+    labels: list[Value],
+    add: Callable[[Value, Value, Value], Value],
+    ahead: _Ahead | None,
 ) -> Iterator[tuple[int, int, Value]]:
     """The one inner loop: fold `add` over the columns, for the whole tile and a few centres, in registers."""
     starts = [centers + label.to(I64) * centers.shape[1] for label in labels]
     totals = [[Variable(constant(0, tile.kind, LANES)) for _ in _PARTS] for _ in labels]
     for word in steps(0, words):
+        if ahead:
+            ahead.fetch_one()
         rows = [tile.load(word * TILE + part, LANES) for part in _PARTS]
         for start, center_totals in zip(starts, totals, strict=True):
             center = start[word]
@@ -129,20 +153,32 @@ def _accumulate(
             yield place, part, total.value
 
 
-def _direct(metric: Metric, panel: Any, d: Value, desk: Any, labels: list[Value]) -> Iterator[tuple[int, int, Value]]:
-    return _accumulate(desk.tile, panel.images, d, labels, lambda total, y, c: fusing(total, metric.term(y - c)))
+def _direct(
+    metric: Metric, panel: Any, d: Value, desk: Any, labels: list[Value], ahead: _Ahead | None = None
+) -> Iterator[tuple[int, int, Value]]:
+    return _accumulate(desk.tile, panel.images, d, labels, lambda total, y, c: fusing(total, metric.term(y - c)), ahead)
 
 
 @emitted()
-def score_tile(metric: Metric, form: Value, panel: Any, d: Value, listed: Memory, count: Value, desk: Any) -> None:
-    """Score the tile against the first `count` of the `listed` centres, into `desk.scores`.
+def score_tile(
+    metric: Metric, form: Value, panel: Any, d: Value, listed: Memory, count: Value, lines: Value, desk: Any
+) -> None:
+    """Score the tile against the first `count` of the `listed` centres, into `desk.scores`, and prefetch `lines`.
 
     A score plus the row's `_offset` is a lower bound on the cost between the images.
     """
+    ahead = _Ahead(desk, lines)
+    _score(metric, form, panel, d, listed, count, desk, ahead)
+    ahead.fetch_rest()
+
+
+def _score(
+    metric: Metric, form: Value, panel: Any, d: Value, listed: Memory, count: Value, desk: Any, ahead: _Ahead
+) -> None:
     with when(form.equals(DIRECT)):
         for first in steps(0, count, _DIRECT_GROUP):
             labels = [listed[first + place] for place in range(_DIRECT_GROUP)]
-            for place, part, cost in _direct(metric, panel, d, desk, labels):
+            for place, part, cost in _direct(metric, panel, d, desk, labels, ahead):
                 desk.scores[(first + place) * TILE + part] = cost
     if metric.p != 2:
         return
@@ -150,7 +186,9 @@ def score_tile(metric: Metric, form: Value, panel: Any, d: Value, listed: Memory
     with when(form.equals(EXPANDED)):
         for first in steps(0, count, GROUP):
             labels = [listed[first + place] for place in range(GROUP)]
-            for place, part, dot in _accumulate(desk.tile, panel.images, d, labels, lambda t, y, c: fma(y, c, t)):
+            for place, part, dot in _accumulate(
+                desk.tile, panel.images, d, labels, lambda t, y, c: fma(y, c, t), ahead
+            ):
                 desk.scores[(first + place) * TILE + part] = fma(dot, -2.0, panel.norms[labels[place]] * kept)
     if not HAS_PAIR_DOT:
         return
@@ -158,7 +196,9 @@ def score_tile(metric: Metric, form: Value, panel: Any, d: Value, listed: Memory
         _pack_tile(panel, desk)
         for first in steps(0, count, GROUP):
             labels = [listed[first + place] for place in range(GROUP)]
-            for place, part, dot in _accumulate(desk.packed, panel.packed, panel.packed.shape[1], labels, pair_dot):
+            for place, part, dot in _accumulate(
+                desk.packed, panel.packed, panel.packed.shape[1], labels, pair_dot, ahead
+            ):
                 dot = dot.to(F32) * desk.lanes.load(UNIT_STEP + part, LANES)
                 score = fma(dot, panel.units[labels[place]], panel.norms[labels[place]] * kept)
                 desk.scores[(first + place) * TILE + part] = score
@@ -183,10 +223,47 @@ def _largest(desk: Any, offset: int) -> Value:
 
 @emitted(types.float32)
 def measure_own(metric: Metric, panel: Any, d: Value, label: Value, desk: Any) -> Value:
-    """Bound each row's distance to the centre `label` from above. Returns the largest."""
+    """Bound each row's distance to the centre `label` from above, in FENCE. Returns the largest."""
     for _, part, cost in _direct(metric, panel, d, desk, [label]):
-        desk.lanes[OWN + part] = upper_distance(cost, desk.lanes.load(MARGIN + part, LANES), _slack(panel), metric)
-    return _largest(desk, OWN)
+        desk.lanes[FENCE + part] = upper_distance(cost, desk.lanes.load(MARGIN + part, LANES), _slack(panel), metric)
+    return _largest(desk, FENCE)
+
+
+@emitted()
+def fence_beyond(panel: Any, apart: Value, desk: Any) -> None:
+    """Fence off the centres that are at least `apart` from the one that `measure_own` measured."""
+    desk.lanes[FENCE] = apart * (1 - _slack(panel).relative) - desk.lanes.load(FENCE, TILE)
+
+
+@emitted()
+def no_fence(desk: Any) -> None:
+    desk.lanes[FENCE] = constant(math.inf, F32, TILE)
+
+
+@emitted()
+def fence_resting(metric: Metric, form: Value, panel: Any, d: Value, rest: Any, desk: Any) -> None:
+    """After a scan of all centres, bound each row's distance to the resting ones but its winner, in FENCE."""
+    lowest, winners = Variable(constant(math.inf, F32, TILE)), desk.winners.load(0, TILE)
+    for place in steps(rest.active, rest.sorted.size):
+        label = rest.sorted[place]
+        scores = where(winners.equals(label), math.inf, desk.scores.load(label.to(I64) * TILE, TILE))
+        lowest.value = least(scores, lowest.value)
+    cost = most(lowest.value + _offset(form, _kappa(metric, form, d), desk.lanes.load(NORM, TILE)), 0.0)
+    desk.lanes[FENCE] = lower_distance(cost, desk.lanes.load(MARGIN, TILE), _slack(panel), metric)
+
+
+@emitted(types.int64)
+def changed_flags(labels: Memory, rows: Memory, desk: Any) -> Value:
+    """A bit for each row of the tile whose winner is not its label."""
+    return (~vector([labels[rows[lane]] for lane in range(TILE)]).equals(desk.winners.load(0, TILE))).flags()
+
+
+@emitted()
+def store_leads(bounds: Any, rows: Memory, desk: Any) -> None:
+    for part in steps(0, TILE, LANES):
+        leads = desk.lanes.load(LEAD + part, LANES) + look_up(bounds.bases, desk.winners.load(part, LANES))
+        for lane in range(LANES):
+            bounds.leads[rows[part + lane]] = leads.lane(lane)
 
 
 @emitted(types.float32)
@@ -195,12 +272,10 @@ def largest_lead(desk: Any) -> Value:
 
 
 @emitted(types.int64)
-def pick_winners(
-    metric: Metric, form: Value, panel: Any, d: Value, listed: Memory, count: Value, fence: Value, desk: Any
-) -> Value:
+def pick_winners(metric: Metric, form: Value, panel: Any, d: Value, listed: Memory, count: Value, desk: Any) -> Value:
     """Find each row's best score and its lead. Returns a bit for each row whose winner is in doubt.
 
-    Centres that are not listed are at least `fence` from the one that `measure_own` measured.
+    Centres that are not listed are at least the row's FENCE away.
     """
     infinity = constant(math.inf, F32, LANES)
     states = [(Variable(infinity), Variable(infinity), Variable(constant(0, I32, LANES))) for _ in _PARTS]
@@ -216,8 +291,8 @@ def pick_winners(
 
     slack, kappa, doubts = _slack(panel), _kappa(metric, form, d), Variable(constant(0))
     for part in steps(0, TILE, LANES):
-        norms, margin, own, low, next_low = (
-            desk.lanes.load(at + part, LANES) for at in (NORM, MARGIN, OWN, UPPER, LEAD)
+        norms, margin, fence, low, next_low = (
+            desk.lanes.load(at + part, LANES) for at in (NORM, MARGIN, FENCE, UPPER, LEAD)
         )
         offset = _offset(form, kappa, norms)
         cost = Variable(low + offset)
@@ -227,7 +302,7 @@ def pick_winners(
         upper = upper_distance(cost.value, margin, slack, metric)
         lower = lower_distance(most(next_low + offset, 0.0), margin, slack, metric)
         desk.lanes[UPPER + part] = upper
-        desk.lanes[LEAD + part] = least(lower, fence * (1 - slack.relative) - own) - upper
+        desk.lanes[LEAD + part] = least(lower, fence) - upper
         desk.lanes[CEILING + part] = cost_to_beat(upper, margin, slack, metric) - offset
         doubts.value |= (~(lower > upper)).flags() << part
     return doubts.value

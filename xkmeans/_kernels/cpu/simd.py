@@ -110,6 +110,12 @@ class Value:
         packed = builder().bitcast(self.code, ir.IntType(self.lanes))
         return Value(packed if self.lanes == 64 else builder().zext(packed, I64))
 
+    def lowest_bit(self) -> "Value":
+        return call_named("llvm.cttz.i64", I64, self.code, ir.IntType(1)(1))
+
+    def bit_count(self) -> "Value":
+        return call_named("llvm.ctpop.i64", I64, self.code)
+
     def splat(self, lanes: int) -> "Value":
         if self.lanes == lanes:
             return self
@@ -121,7 +127,10 @@ class Value:
         while value.lanes > 1:
             half = value.lanes // 2
             value = combine(shuffle(value, None, range(half)), shuffle(value, None, range(half, 2 * half)))
-        return Value(builder().extract_element(value.code, I32(0)))
+        return value.lane(0)
+
+    def lane(self, place: int) -> "Value":
+        return Value(builder().extract_element(self.code, I32(place)))
 
 
 def bits(kind: Any) -> int:
@@ -226,9 +235,10 @@ class Memory:
     def __setitem__(self, offset: Any, value: Value) -> None:
         builder().store(value.code, self._address(offset, value.lanes), align=bits(self.kind) // 8)
 
-    def prefetch(self, offset: Any) -> None:
-        address = builder().bitcast((self + offset).pointer, I8.as_pointer())
-        call_named("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+def prefetch(address: Value) -> None:
+    pointer = builder().inttoptr(address.code, I8.as_pointer())
+    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
 class Variable:

@@ -4,7 +4,22 @@ from llvmlite import ir
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
-from xkmeans._kernels.cpu.simd import I16, I32, Value, call_named
+from xkmeans._kernels.cpu.simd import (
+    F32,
+    I16,
+    I32,
+    I64,
+    Memory,
+    Value,
+    Variable,
+    builder,
+    call_named,
+    constant,
+    steps,
+    vector,
+    when,
+    where,
+)
 
 _flags = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _features = {flag[1:] for flag in _flags.split(",") if flag.startswith("+")}
@@ -24,3 +39,32 @@ def pair_dot(total: Value, left: Value, right: Value) -> Value:
     name = "llvm.x86.avx512.pmaddw.d.512" if _AVX512 else "llvm.x86.avx2.pmadd.wd"
     products = call_named(name, ir.VectorType(I32, LANES), left.view(I16).code, right.splat(LANES).view(I16).code)
     return total + products  # LLVM merges the two into one instruction where there is VNNI.
+
+
+def look_up(table: Memory, places: Value) -> Value:
+    """`table[places]` for float32, whose length is a multiple of 32. A short table is permuted in registers."""
+    found = Variable(constant(0.0, F32, LANES))
+    short = table.size < (257 if _AVX512 else 0)
+    if _AVX512:
+        with when(short):
+            for first in steps(0, table.size, 32):
+                low, high = table.load(first, LANES).code, table.load(first + LANES, LANES).code
+                some = call_named("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, places.code, high)
+                found.value = where(places < first.to(I32), found.value, some)
+    with when(~short):
+        found.value = vector([table[places.lane(lane)] for lane in range(LANES)])
+    return found.value
+
+
+def append_flagged(flags: Value, first: Value, out: Memory, count: Value) -> Value:
+    """Write `first + lane` at `out[count:]` for each flagged lane, and return the new count."""
+    if _AVX512:
+        lanes = constant(list(range(LANES)), I32).code
+        mask = builder().bitcast(flags.to(I16).code, ir.VectorType(ir.IntType(1), LANES))
+        packed = call_named("llvm.x86.avx512.mask.compress.v16i32", lanes.type, lanes, lanes, mask)
+        out[count] = packed.to(I64) + first
+        return count + flags.bit_count()
+    for lane in range(LANES):
+        out[count] = first + lane
+        count += (flags >> lane) & 1
+    return count

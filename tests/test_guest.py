@@ -1,0 +1,184 @@
+"""The library as a guest in someone's process: imports, threads, forks, signals, memory and the compile cache."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import oracle
+import xkmeans
+from xkmeans._kernels.dispatch import default_threads
+
+PRELUDE = "import sys, warnings, numpy as np, xkmeans\nX = np.random.default_rng(0).normal(size=(200, 2))\n"
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+        env=os.environ | environment, capture_output=True, text=True, timeout=600,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_importing_loads_no_large_library():
+    heavy = {
+        "numba",
+        "llvmlite",
+        "pandas",
+        "sklearn",
+        "matplotlib",
+        "cupy",
+        "triton",
+        "torch",
+        "scipy",
+        "pyarrow",
+        "dask",
+    }
+    assert python(f"print(*{heavy} & set(sys.modules))") == []
+
+
+def test_the_first_small_fit_does_not_compile_and_a_later_process_need_not(tmp_path):
+    pytest.importorskip("numba")
+    fit = "fit = xkmeans.kmeans(X, 5, random_state=0, kernels={!r}); print(fit.kernels, fit.inertia)\n"
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, inertia, loaded = python(fit.format("auto") + "print('numba' in sys.modules)", **cache)
+    assert (first, loaded) == ("portable", "False")
+    assert python(fit.format("tuned"), **cache) == ["numba", inertia]
+    misses = "from xkmeans._kernels.cpu.sweep import sweep; print(len(sweep.stats.cache_misses))"
+    assert python(fit.format("auto") + misses, **cache) == ["numba", inertia, "0"]
+
+
+def test_without_numba_it_says_so_once():
+    code = """
+        sys.modules["numba"] = None
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            print(*(xkmeans.kmeans(np.resize(X, (1_000_000, 2)), 200, init=X).kernels for _ in range(2)), len(caught))
+    """
+    assert python(code) == ["portable", "portable", "1"]
+
+
+@pytest.mark.parametrize("processor", ["haswell", "generic"])
+def test_narrower_processors_give_the_same_bits(processor):
+    pytest.importorskip("numba")
+    if processor == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
+        pytest.skip("this processor has no AVX2")
+    code = """
+        for d, k in [(3, 20), (10, 13), (41, 70)]:
+            X = np.random.default_rng(d).normal(size=(3001, d)).astype("f4")
+            a, b = (xkmeans.kmeans(X, k, random_state=0, refine=0.02, kernels=each) for each in ("portable", "tuned"))
+            print(np.array_equal(a.centers, b.centers) and np.allclose(a.transform(X, kernels="portable"), b.transform(X)))
+    """
+    assert python(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="") == ["True"] * 3
+
+
+@posix_only
+def test_fits_in_a_forked_pool():
+    code = """
+        import multiprocessing
+        X = np.random.default_rng(0).normal(size=(100_000, 4))
+        def inertia(seed):
+            return xkmeans.kmeans(X, 8, random_state=seed, refine=False, n_threads=2, kernels="tuned").inertia
+        serial = list(map(inertia, range(4)))
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(pool.map(inertia, range(4)) == serial)
+    """
+    pytest.importorskip("numba")
+    assert python(code) == ["True"]
+
+
+def test_four_threads_fit_at_once_and_none_is_left(kernels):
+    X, before = oracle.blobs(60_000, 4, 8), set(threading.enumerate())
+
+    def inertia(seed):
+        return xkmeans.kmeans(X, 8, random_state=seed, refine=False, n_threads=2, kernels=kernels).inertia
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(inertia, range(4))) == list(map(inertia, range(4)))
+    assert set(threading.enumerate()) <= before
+
+
+@posix_only
+def test_ctrl_c_ends_a_fit_in_the_middle_of_a_pass(kernels):
+    code = f"""
+        import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        X = np.random.default_rng(0).random((1_000_000, 64), "f4")
+        xkmeans.kmeans(X[:99], 3, kernels={kernels!r})
+        try:
+            print("started", flush=True)
+            xkmeans.kmeans(X, 900_000, init=X[:900_000], kernels={kernels!r})  # One pass takes many minutes.
+        except KeyboardInterrupt:
+            print("interrupted", threading.active_count())
+    """
+    with subprocess.Popen([sys.executable, "-c", PRELUDE + textwrap.dedent(code)], stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(4)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=30)[0].split() == [b"interrupted", b"1"]
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize("make", [int, np.random.default_rng, np.random.RandomState])
+def test_seeds_of_each_kind_repeat_and_leave_the_global_state(make):
+    X, before = oracle.blobs(200, 2, 9), np.random.get_state()  # noqa: NPY002
+    first, again, other = (xkmeans.kmeans(X, 20, random_state=make(seed), refine=False).inertia for seed in (1, 1, 2))
+    assert first == again != other
+    np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_read_only_input(tmp_path, kernels, metric):
+    X = oracle.blobs(300, 3, 4)
+    arrays = {"X": X, "init": X[:4], "sample_weight": np.arange(300.0)}
+    for name, array in arrays.items():
+        np.save(tmp_path / name, array)
+    mapped = {name: np.load(tmp_path / f"{name}.npy", mmap_mode="r") for name in arrays}
+    fit = xkmeans.kmeans(n_clusters=4, metric=metric, kernels=kernels, **mapped)
+    np.testing.assert_array_equal(fit.centers, xkmeans.kmeans(n_clusters=4, metric=metric, **arrays).centers)
+    np.testing.assert_equal(mapped, arrays)
+
+
+def peak_memory(run):
+    run()
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
+@pytest.mark.parametrize(("order", "metric"), [("C", "euclidean"), ("F", "euclidean"), ("C", "cosine")])
+def test_the_input_is_not_copied(kernels, order, metric):
+    X = np.asarray(np.random.default_rng(0).random((600_000, 32), np.float32), order=order)
+    _, peak = peak_memory(lambda: xkmeans.kmeans(X, 20, init=X[:20], max_iter=2, metric=metric, kernels=kernels))
+    assert peak < X.nbytes / 2
+
+
+@pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
+def test_manhattan_makes_no_large_temporary_and_keeps_nothing(kernels):
+    X = np.random.default_rng(0).random((20_000, 64), np.float32)
+    options = {"init": X[:256], "max_iter": 1, "metric": "manhattan", "kernels": kernels}
+    kept, peak = peak_memory(lambda: xkmeans.kmeans(X, 256, **options))
+    assert peak < 20_000 * 256 * 4
+    assert kept < 100_000
+
+
+def test_the_default_number_of_threads(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4}, raising=False)
+    for setting, expected in {"": 3, "2": 2, "2,1": 2, "64": 3, "none": 3}.items():
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+        assert default_threads() == expected
