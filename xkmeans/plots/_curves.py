@@ -12,7 +12,7 @@ def _line(ax: Any, x: Any, y: Any, marked: int | None, label: str, style: str = 
     if marked is not None and marked in x:
         value = y[list(x).index(marked)]
         ax.plot(marked, value, "o", markersize=13, markerfacecolor="none", color=ACCENT, markeredgewidth=2, label=label)
-        ax.legend(frameon=False)
+        ax.legend(markerscale=0.7, borderpad=0.6)
     ax.grid(axis="y", alpha=0.25)
     whole_ticks(ax.xaxis)
     return ax
