@@ -24,8 +24,8 @@ _DATE_WORDS = {"date", "datetime", "timestamp"}
 
 
 def level_key(text: str) -> str:
-    """Spellings of a category that differ only in case or padding are one."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Spellings of a category that differ only in case, padding or a full stop are one."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 @dataclass
@@ -75,7 +75,8 @@ class Reader:
                 self._judge_typed(column, cells)
         self.decimal = self.decimal or decimal_mark([found for _, found in evidence])
         for column, found in evidence:
-            decimal = self.reading.decimal or decimal_mark([found]) or self.decimal or self._assume(column, found)
+            decimal = self.reading.decimal or ("." if column.position in self.table.pointed else decimal_mark([found]))
+            decimal = decimal or self.decimal or self._assume(column, found)
             column.notation = Notation(decimal, found.unit)
             self.notes += ["decimal commas"] * (decimal == "," and "decimal commas" not in self.notes)
 
@@ -97,7 +98,7 @@ class Reader:
             self._leave_out(column, "dates or times")
         elif not found.numeric:
             column.kind = "category"
-            if len(found.numbers) > len(found.others):
+            if 4 * len(found.numbers) > len(found.others):
                 self.notes.append(f"{column.name!r} is text, because of cells such as {found.others[0]!r}")
         else:
             column.kind = "number"

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_high
 
 from xkmeans._tables.notation import MISSING_WORDS
 
 Row = Sequence[str]
 
 _NUMBER = re.compile(r"[-+(\u2212$€£¥₹₩\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)%$€£¥₹₩\s]*")
-_DECORATION = re.compile(r"\[.*\]|\(\D*\)|[-=:_]{3,}|")
+_DECORATION = re.compile(r"\[.*\]|\(\D*\)|[-=:_]*")
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -29,9 +30,9 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
         raise ValueError("The file is empty.")
     if header_row is not None and header_row > len(rows):
         raise ValueError(f"The header cannot be row {header_row}: only {len(rows)} rows were searched.")
-    at = _find_header(rows, filled) if header_row is None else header_row - 1 if header_row else None
+    at = _find_header(rows) if header_row is None else header_row - 1 if header_row else None
     if at is None:
-        first = filled[0] if header_row == 0 else next(at for at in filled if _is_wide(rows[at], rows, filled))
+        first = filled[0] if header_row == 0 else next((at for at in filled if not _is_title(rows[at], rows)), 0)
         notes = ["no header row"] + [f"{first} rows above the data skipped"] * (first > filled[0])
         return Layout(None, _usual_width(rows[first:]), first, notes)
     first, notes = at + 1, [f"header in row {at + 1}"] * (at > 0)
@@ -59,15 +60,21 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return Counter(len(row) for row in rows if _count(row)).most_common(1)[0][0]
 
 
-def _is_wide(row: Row, rows: Sequence[Row], filled: list[int]) -> bool:
-    """Whether a row is full enough to be a header or data, and so is no title."""
-    counts = sorted(_count(rows[at]) for at in filled)
-    return 2 * _count(row) > counts[len(counts) // 2]
+def _is_title(row: Row, rows: Sequence[Row]) -> bool:
+    """Over data without a header: words alone, in less than half of the row. A sparse row of numbers is data."""
+    return 2 * _count(row) <= _usual_width(rows) and not any(_NUMBER.fullmatch(cell) for cell in row)
 
 
-def _find_header(rows: Sequence[Row], filled: list[int]) -> int | None:
+def _wide_rows(rows: Sequence[Row]) -> list[int]:
+    """The rows that are full enough to be a header or data, and so are no title."""
+    counts = list(map(_count, rows))
+    usual = median_high(filter(None, counts))
+    return [at for at, count in enumerate(counts) if 2 * count > usual]
+
+
+def _find_header(rows: Sequence[Row]) -> int | None:
     """The fullest row above the first that has numbers where the body has them."""
-    wide = [at for at in filled if _is_wide(rows[at], rows, filled)]
+    wide = _wide_rows(rows)
     body = [rows[at] for at in wide[len(wide) // 2 :]]
     width = _usual_width(body)
     numeric = [

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from xkmeans._tables import arrow
 
 # In lower case. "none" is missing among numbers, but a fair name for a category.
-MISSING_WORDS = frozenset(("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", ".", "-", "--"))
+MISSING_WORDS = frozenset(("", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "\\n", "?", ".", "-", "--"))
 _MISSING_NUMBERS = MISSING_WORDS | {"none", "nil", "\N{EN DASH}", "\N{EM DASH}"}
 
 _UNIT = re.compile(

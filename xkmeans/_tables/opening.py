@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import gzip
 import lzma
 import os
 import zipfile
@@ -24,6 +25,7 @@ _DAMAGE = (
     KeyError,
     SyntaxError,
     csv.Error,
+    gzip.BadGzipFile,
     lzma.LZMAError,
     pa.ArrowException,
     zipfile.BadZipFile,

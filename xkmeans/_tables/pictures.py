@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from xkmeans._tables.model import TableClustering
 
 KINDS = ("clusters", "profile", "elbow", "silhouette", "silhouettes", "restarts", "convergence", "overview")
-_SWEPT_ROWS = 5000
-_SILHOUETTES = 2000
+_SWEPT_ROWS = 2500
+_SILHOUETTES = 1000
 
 
 def draw(model: "TableClustering", kind: str, columns: Sequence[str] | None, ax: Any) -> Any:
@@ -36,11 +36,9 @@ def draw(model: "TableClustering", kind: str, columns: Sequence[str] | None, ax:
     if kind == "profile":
         names = list(dict.fromkeys(name for cluster in model.clusters for name in cluster.effects))
         return plots.profile([[each.effects.get(name, 0.0) for name in names] for each in model.clusters], names, ax)
-    glimpse, metric = _glimpse(model), model.clustering.metric
+    glimpse = _glimpse(model)
     if kind == "silhouettes":
-        which, values = sampled_silhouettes(
-            glimpse.encoded, glimpse.labels, _SILHOUETTES, random_state=0, metric=metric.name, p=metric.p
-        )
+        which, values = sampled_silhouettes(glimpse.encoded, glimpse.labels, _SILHOUETTES, **_measure(model))
         return plots.silhouettes(values, glimpse.labels[which], ax)
     points, centers, names = _coordinates(model, glimpse, columns)
     options: dict[str, Any] = {"names": names, "n_rows": int(model.sizes.sum())}
@@ -53,6 +51,13 @@ def _glimpse(model: "TableClustering") -> Glimpse:
     if model.glimpse is None:
         raise ValueError("A model file holds no rows, so only 'profile', 'restarts' and 'convergence' can be drawn.")
     return model.glimpse
+
+
+def _measure(model: "TableClustering") -> dict[str, Any]:
+    """Options for further work on the sample. A fit that did without a compile is not followed by one."""
+    fit = model.clustering
+    kernels = "portable" if fit.kernels == "portable" else "auto"
+    return {"metric": fit.metric.name, "p": fit.metric.p, "kernels": kernels, "random_state": 0}
 
 
 def _coordinates(model: "TableClustering", glimpse: Glimpse, columns: Sequence[str] | None) -> tuple[Any, Any, Any]:
@@ -85,11 +90,15 @@ def sweep_sample(model: "TableClustering") -> Choice:
     ks = {*range(1, max(10, k + 3) + 1)} if k <= 12 else {k, *np.linspace(1, 1.5 * k, 12).astype(int).tolist()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The user's own fit has had its say.
-        options = asdict(model.clustering.metric)
         choice = choose_k(
-            glimpse.encoded[::step], ks, metric=options.pop("name"), sample_weight=weights, random_state=0, **options
+            np.ascontiguousarray(glimpse.encoded[::step]),
+            ks,
+            sample_weight=weights,
+            center=model.clustering.metric.center,
+            refine="auto" if k <= 12 else False,
+            **_measure(model),
         )
-    return replace(choice, sampled=choice.sampled or len(weights) < model.sizes.sum())
+    return replace(choice, sampled=choice.sampled or len(weights) < int(model.sizes.sum()))
 
 
 def save_overview(model: "TableClustering", path: str | os.PathLike[str], columns: Sequence[str] | None) -> None:

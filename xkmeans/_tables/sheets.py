@@ -26,6 +26,7 @@ class SheetTable(TypedByHand):
         self.header, self.width, self._first = layout.header, layout.width, layout.first_data
         self.notes = [f"sheet {title!r}", *layout.notes]
         self.byte_order_mark = any(isinstance(cell, str) and not cell.isascii() for row in rows for cell in row)
+        self.pointed = {at for row in self.rows for at, cell in enumerate(row) if isinstance(cell, float)}
         self._decimal = reading.decimal or "."
 
     def lines(self) -> Iterator[Batch]:
@@ -65,9 +66,8 @@ def _trimmed(row: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _spelled(cell: Any, decimal: str = ".") -> str:
-    if isinstance(cell, float):  # A fourth decimal keeps 1.234 from looking like a thousand and more.
-        text = repr(cell)
-        return (text + "0" * (text[-4:-3] == "." and "e" not in text)).replace(".", decimal)
+    if isinstance(cell, float):
+        return repr(cell).replace(".", decimal)
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return cell.date().isoformat()
     return "" if cell is None else str(cell)

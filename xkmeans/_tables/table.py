@@ -53,6 +53,7 @@ class Table(ABC):
     plain_matrix = False  # an array holds measurements only, so no column is taken for an id
     index_names: Collection[str] = ()  # columns that pandas wrote for its index
     metadata: dict[bytes, bytes] | None = None  # of a Parquet schema
+    pointed: Collection[int] = ()  # columns with text that was made here from numbers, so has a decimal point
     notes: Sequence[str] = ()  # what was assumed
 
     @abstractmethod

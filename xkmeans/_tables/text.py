@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import lzma
+import math
 import shutil
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from xkmeans._tables.header import find_layout
 from xkmeans._tables.table import Batch, Reading, TypedByHand
 
 _ENCODING_BYTES = 1 << 22
+_MOST_CHAOS = 0.2  # charset-normalizer's own default
 _LAYOUT_ROWS = 200
 _DIALECT_CHARACTERS = 1 << 14
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -138,19 +140,21 @@ def _encoding_of(path: Path) -> str:
     if len(sample) == _ENCODING_BYTES:  # End between two characters.
         end = sample.rfind(b"\n", 0, -1) + 1
         sample = sample[: end + (sample[end] == 0 and end % 2)]
-    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if best is None:
+    # The library scores text as prose, and by that a UTF-8 table full of signs would lose to its cp1252 misreading.
+    found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
+    best = min(found, key=lambda match: match.encoding == "cp1252", default=None)
+    if best is None or (best.encoding == "cp1252" and best.chaos > _MOST_CHAOS):
         raise ValueError("The file is not UTF-8, UTF-16 or Windows-1252 text. Name its encoding with --encoding.")
     return best.encoding
 
 
 def _delimiter_of(lines: list[str], spaces: bool) -> str:
-    from clevercsv import Detector
-
     text = io.StringIO("".join(lines), newline=None)
     sample = text.read(_DIALECT_CHARACTERS) + text.readline()
     candidates = [mark for mark in _SEPARATORS if mark in sample and (spaces or mark != " ")]
     if len(candidates) < 2:
         return candidates[0] if candidates else ","
+    from clevercsv import Detector
+
     dialect = Detector().detect(sample, delimiters=candidates)
     return (dialect and dialect.delimiter) or ","

@@ -1,0 +1,179 @@
+"""The `xkmeans` command, mostly in this process, for speed."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import xkmeans
+from xkmeans._front.cli import main
+
+CUSTOMERS = Path(__file__).parents[1] / "examples/customers.csv"
+AWKWARD = 'code;x;note;cluster\n007;1,50;"a;b";old\n008;2,0;=1+1;old\n009; 30 ;"say ""hi""\nthen";\n010;NA;#N/A;new\n'
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(CUSTOMERS, "in.csv")
+    Path("awkward.csv").write_text(AWKWARD)
+
+    def run(line, status=0):
+        assert main([*line.split(), *["--kernels", "portable"] * line.startswith(("fit ", "predict "))]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def cells(path, **dialect):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.reader(file, **dialect))
+
+
+def test_fit_needs_no_options_and_repeats(run):
+    first = run("fit in.csv")
+    assert first.out.startswith("5 clusters in 300 rows")
+    assert "numpy backend, portable kernels" in " ".join(first.out.split())
+    assert "CustomerID (an id" in first.out
+    assert first == run("fit in.csv") == (first.out, "")
+
+
+def test_json_stands_alone_and_agrees_with_the_library(run):
+    options = "-k 4 --columns Age Income --scale minmax --metric minkowski -p 3 --init random --n-init 2 --seed 7"
+    record = json.loads(run(f"fit in.csv {options} --refine off --json -o out.csv").out)
+    search = {"metric": "minkowski", "p": 3, "init": "random", "n_init": 2, "refine": False, "random_state": 7}
+    expected = xkmeans.cluster_table(
+        "in.csv", 4, columns=["Age", "Income"], scale="minmax", kernels="portable", **search
+    )
+    assert [record[key] for key in ("k", "n_rows", "columns", "backend")] == [4, 300, ["Age", "Income"], "numpy"]
+    assert (record["inertia"], record["sizes"]) == (expected.inertia, expected.sizes.tolist())
+    assert [int(row[-1]) for row in cells("out.csv")[1:]] == expected.labels.tolist()
+
+
+def test_every_output_keeps_every_cell(run):
+    given = cells("awkward.csv", delimiter=";")
+    expected = [[*row, label] for row, label in zip(given, ["cluster_2", "0", "0", "1", "0"], strict=True)]
+    for name in ("out.csv", "out.tsv", "out.csv.gz", "out.parquet", "out.xlsx", "out.npy"):
+        run(f"fit awkward.csv -k 2 -o {name}")
+    assert cells("out.csv", delimiter=";") == cells("out.tsv", delimiter="\t") == expected
+    assert gzip.decompress(Path("out.csv.gz").read_bytes()) == Path("out.csv").read_bytes()
+    assert run("fit awkward.csv -k 2 -o -").out == Path("out.csv").read_text()
+    assert pd.read_parquet("out.parquet").fillna("").astype(str).to_numpy().tolist() == expected[1:]
+    assert np.load("out.npy").tolist() == [0, 0, 1, 0]
+    run("fit out.xlsx -k 2 -o again.xlsx")
+    for name in ("out.xlsx", "again.xlsx"):
+        sheet = list(openpyxl.load_workbook(name).active)
+        assert [["" if cell.value is None else str(cell.value) for cell in row[:5]] for row in sheet] == expected
+        assert {cell.data_type for row in sheet for cell in row} == {"s", "n"}
+
+
+@given(notes=st.lists(st.text(' ,;"\n\tab=é', max_size=6), min_size=4, max_size=4))
+def test_any_text_comes_back(run, notes):
+    rows = [["x", "y", "note"], *([str(at * at), "1.5", note] for at, note in enumerate(notes))]
+    with open("text.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    run("fit text.csv -k 1 --encoding utf-8 -o out.csv")
+    assert [row[:-1] for row in cells("out.csv")] == rows
+
+
+def test_a_typed_table_keeps_its_types(run):
+    frame = pd.DataFrame({"x": [1.5, 2, 30], "n": pd.array([1, None, 7], "Int64")}, pd.Index(list("abc"), name="who"))
+    frame.assign(day=pd.Timestamp("2024-05-01")).to_parquet("in.parquet")
+    run("fit in.parquet -k 2 -o out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet").drop(columns="cluster"), pd.read_parquet("in.parquet"))
+
+
+def test_predict_repeats_the_fit(run):
+    run("fit in.csv -k 5 -o fitted.csv --save model.npz")
+    frame = pd.read_csv("in.csv", dtype=str).iloc[:, ::-1]
+    frame.loc[0, "Gender"] = "unsaid"
+    frame.to_csv("new.csv", index=False, sep=";")
+    assert (
+        "'Gender': 1 cells are of categories that the fit never saw" in run("predict model.npz new.csv -o out.csv").out
+    )
+    assert [row[-1] for row in cells("out.csv", delimiter=";")] == [row[-1] for row in cells("fitted.csv")]
+
+
+def test_predict_takes_the_model_of_a_matrix(run):
+    X = np.array([[0.0, 1], [1, 1], [10, 5], [11, 5]])
+    np.save("X.npy", X)
+    xkmeans.kmeans(X, 2, random_state=0, kernels="portable").save("model.npz")
+    assert json.loads(run("predict model.npz X.npy --json").out)["sizes"] == [2, 2]
+    assert "2 columns" in run("predict model.npz in.csv", 1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("", 2, "name a command"),
+        ("fit", 2, "FILE"),
+        ("fit nowhere.csv", 1, "nowhere.csv: No such file"),
+        ("fit in.csv -k 0", 2, "at least 1"),
+        ("fit in.csv -k 301", 1, "only 300 rows"),
+        ("fit in.csv --columns Agee", 1, "Did you mean 'Age'"),
+        ("fit in.csv --memory lots", 1, "such as '2GB'"),
+        ("fit in.csv --encoding nope", 1, "unknown encoding"),
+        ("fit in.csv --delimiter ab", 1, "one ASCII character"),
+        ("fit in.csv --n-init 0", 1, "n_init"),
+        ("fit in.csv -o in.csv", 2, "never overwritten"),
+        ("fit in.csv --report link.csv", 2, "never overwritten"),
+        ("fit in.csv -o a.csv --save a.csv", 2, "both named"),
+        ("fit in.csv -o no/out.csv", 2, "does not exist"),
+        ("fit in.csv -o out.doc", 1, "must end in"),
+        ("fit in.csv -o - --json", 2, "choose one"),
+        ("fit in.csv -k 2 --plot a.png --plot-columns Age Gender", 1, "two of the number columns"),
+        ("predict in.csv in.csv", 1, "not an xkmeans model file"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(run, line, status, message):
+    os.link("in.csv", "link.csv")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    out, err = run(line, status)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
+def test_a_late_failure_leaves_the_old_output(run, name):
+    run("fit in.csv -k 2 --columns Age --save model.npz")
+    Path("late.csv").write_text("Age\n" + "30\n" * 20_000 + "old\n")
+    Path(name).write_text("kept")
+    before = set(Path().iterdir())
+    assert "data row 20,001" in run(f"predict model.npz late.csv -o {name}", 1).err
+    assert (Path(name).read_text(), set(Path().iterdir())) == ("kept", before)
+
+
+def test_a_warning_gets_one_line_and_cells_cannot_steer_the_terminal(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x\x1b[2J\n1\n1\n5\n5\n")))
+    out, err = run("fit - -k 3 --encoding utf-8")
+    assert err.startswith("xkmeans: warning: Number of distinct clusters")
+    assert err.count("\n") == 1
+    assert "x\\x1b[2J" in out
+
+
+def test_info(run):
+    assert "numpy   yes" in run("info").out
+    assert json.loads(run("info --json").out)["backends"]["numpy"]["available"]
+
+
+def test_as_a_process_on_standard_input_without_large_imports(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "xkmeans", "fit", "-", "-k", "5", "--json"]
+    command += ["--kernels", "portable", "-o", tmp_path / "out.csv"]
+    done = subprocess.run(command, input=CUSTOMERS.read_bytes(), capture_output=True, check=True)
+    assert json.loads(done.stdout)["n_rows"] == 300
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert "pyarrow" in imported
+    assert not imported & {"pandas", "matplotlib", "sklearn", "numba", "scipy", "openpyxl"}

@@ -1,0 +1,262 @@
+"""Files as people save them give the clean file's result, or a message that names the cause."""
+
+import bz2
+import gzip
+import lzma
+import tracemalloc
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import xkmeans
+
+rng = np.random.default_rng(0)
+CLEAN = pd.DataFrame(
+    {
+        "town": rng.choice(["Zürich", "Genève", "Bern"], 30),
+        "income": rng.normal(40_000, 9000, 30).round(2),
+        "change": rng.normal(0, 5, 30).round(1),
+        "age": rng.integers(18, 70, 30).astype(float),
+    }
+)
+CLEAN.loc[3, "age"] = np.nan
+TEXT = CLEAN.to_csv(index=False)
+HEAD, BODY = TEXT.split("\n", 1)
+
+
+def fit(table, k=2, **options):
+    return xkmeans.cluster_table(table, k, random_state=0, kernels="portable", refine=False, **options)
+
+
+def spelled(column, spell, **options):
+    return CLEAN.assign(**{column: CLEAN[column].map(spell)}).to_csv(index=False, **options)
+
+
+def swapped(text):
+    return text.translate(str.maketrans(",.", ".,"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def assert_clean(result):
+    expected = fit(CLEAN)
+    assert result.inertia == expected.inertia
+    assert np.array_equal(result.labels, expected.labels)
+    assert result.centers.to_numpy().tolist() == expected.centers.to_numpy().tolist()
+
+
+SAVED = {
+    "plain": TEXT,
+    "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "bars": CLEAN.to_csv(index=False, sep="|"),
+    "decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
+    "thousands commas": spelled("income", "{:,.2f}".format),
+    "thousands points": spelled("income", lambda x: swapped(f"{x:,.2f}"), sep=";", decimal=","),
+    "thousands spaces": spelled("income", lambda x: f"{x:,.2f}".replace(",", "\N{NO-BREAK SPACE}")),
+    "currency": spelled("income", "${:,.2f}".format),
+    "units": spelled("change", "{} kg".format),
+    "minus signs": TEXT.replace("-", "\N{MINUS SIGN}"),
+    "spellings of a category": "bern.".join(TEXT.rsplit("Bern", 1)),
+    "ruling": f"{HEAD}\n,-,-,-\n{BODY}",
+    "brackets": spelled("change", lambda x: f"({-x})" if x < 0 else x),
+    "byte order mark": TEXT.encode("utf-8-sig"),
+    "windows": TEXT.replace("\n", "\r\n").encode("cp1252"),
+    "utf-16": TEXT.encode("utf-16"),
+    "old mac": TEXT.replace("\n", "\r"),
+    "title": "Customers, by town\nExported,2024\n\n" + TEXT,
+    "padded title": "Customers,,,\n,,,\n" + TEXT,
+    "units row": f"{HEAD}\n,[CHF],[%],[years]\n{BODY}",
+    "no header": BODY,
+    "no header after a mark": BODY.encode("utf-8-sig"),
+    "blank rows": TEXT.replace("\n", "\n\n,,,\n  \n"),
+    "padded cells": TEXT.replace(",", " , "),
+    "trailing separators": HEAD + "\n" + BODY.replace("\n", ",\n"),
+    "pandas index": CLEAN.to_csv(),
+    "total": TEXT + "Total,1200000,3,1300\n",
+    **{f"gap as {word}": CLEAN.to_csv(index=False, na_rep=word) for word in ("NA", "#N/A", "null", "None", "-", "?")},
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_text_files(saved, name):
+    result = fit(saved(SAVED[name]))
+    assert_clean(result)
+    assert result.columns == ([f"column_{at}" for at in range(1, 5)] if "no header" in name else list(CLEAN))
+
+
+def test_utf_8_is_never_taken_for_windows_text(saved):
+    text = "a,b\n" + "".join(f"\N{MINUS SIGN}{at}.5,€{at * at}\n" for at in range(5))
+    assert fit(saved(text), 1).centers.iloc[0].tolist() == [-2.5, 6]
+
+
+def test_other_formats(saved, tmp_path):
+    for suffix, module in {"gz": gzip, "bz2": bz2, "xz": lzma}.items():
+        assert_clean(fit(saved(module.compress(TEXT.encode("cp1252")), f"table.csv.{suffix}")))
+    with zipfile.ZipFile(tmp_path / "table.zip", "w") as archive:
+        archive.writestr("table.csv", TEXT)
+    CLEAN.set_index(CLEAN.index * 7 % 31).to_parquet(tmp_path / "table.parquet")
+    (tmp_path / "parts").mkdir()
+    for part in range(15):
+        CLEAN[2 * part : 2 * part + 2].to_parquet(tmp_path / f"parts/part-{part}.parquet")
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        pd.DataFrame({"Read me": ["The data is overleaf"]}).to_excel(book, sheet_name="cover", index=False)
+        CLEAN.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+        book.sheets["data"]["B1"] = "Customers"
+    for name in ("table.zip", "table.parquet", "parts", "table.xlsx"):
+        assert_clean(fit(tmp_path / name))
+    np.save(tmp_path / "table.npy", np.asfortranarray(CLEAN.iloc[:, 1:], ">f8"))
+    assert fit(tmp_path / "table.npy").inertia == fit(CLEAN.iloc[:, 1:]).inertia
+
+
+def test_a_sheets_own_numbers_are_never_ambiguous(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("a", "b"), (1.234, "2,5"), (2.125, "3,5"), (7, "4,125")]:
+        book.active.append(row)
+    book.save(tmp_path / "mixed.xlsx")
+    assert fit(tmp_path / "mixed.xlsx", 1).centers.iloc[0].tolist() == pytest.approx([10.359 / 3, 10.125 / 3])
+
+
+@given(
+    st.lists(st.integers(-(10**9), 10**9), min_size=3, max_size=8, unique=True),
+    st.sampled_from([(".", ","), (".", " "), (".", "'"), (".", ""), (",", "."), (",", " "), (",", "")]),
+    st.sampled_from(["{}", " {} ", "€{}", "{} €", "{}%"]),
+)
+def test_any_notation_gives_the_number(cents, marks, frame):
+    cells = [frame.format(f"{each / 100:,.2f}".translate({46: marks[0], 44: marks[1]})) for each in cents]
+    result = fit(pd.DataFrame({"x": cells}), len(cents), scale="none")
+    assert list(result.centers.x) == sorted(each / 100 for each in cents)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "cure"),
+    [
+        (TEXT + "Bern,12o0,1,30\n", "'income'.*data row 31 has '12o0'", {"na": ["12o0"]}),
+        ("x,y\n" + "1,2\n3,4\n" * 9000 + "5,soon\n", "'y'.*data row 18,001 has 'soon'", {"exclude": ["y"]}),
+        ("x,y\n1.5,1\n2.5,2\n4,3+\n", r"'y'.*data row 3 has '3\+'", {"categorical": ["y"]}),
+        ("x;y\n1.234;5\n2.500;7\n", "'1.234'.*--decimal", {"decimal": ","}),
+        (
+            "이름,값\n가나,1.5\n다라,4\n".encode("cp949") + "똠,7\n".encode("cp949") * 9,
+            "--encoding",
+            {"encoding": "cp949"},
+        ),
+        (TEXT + "Bern,1\n", "row 31 has 2 cells.*Bern,1", None),
+        (TEXT + '"Bern,1,2,3\nBern,1,2,3\n', "row 31 has 1 cell", None),
+        ("", "empty", None),
+        (HEAD, "no rows", None),
+    ],
+    ids=range(9),
+)
+def test_what_cannot_be_read_is_named(saved, content, message, cure):
+    with pytest.raises(ValueError, match=message):
+        fit(saved(content), 1)
+    if cure:
+        assert fit(saved(content), 1, **cure).n_rows == len(content.splitlines()) - 1
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.xz", "a.zip", "a.xlsx", "a.parquet", "a.npy", "a.xls"])
+def test_damaged_files_are_named(saved, name):
+    with pytest.raises(ValueError, match=name.partition(".")[2]):
+        fit(saved(TEXT, name))
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "n"),
+    [
+        ("weight\n1\n5\n9\n", ["weight"], 3),
+        ("1\n5\n9\n", ["column_1"], 3),
+        ("land,2019,2020\na,1.5,3\nb,2.5,9\nc,7,1\n", ["2019", "2020"], 3),
+        ("0,1\n1.5,3\n2.5,9\n7,1\n", ["0", "1"], 3),
+        ("a,b\nNA,NA\n1,5\n4,2\n", ["a", "b"], 3),
+        ("a,a\n1,5\n4,2\n9,9\n", ["a", "a_2"], 3),
+        ('"a\nb",c\n1,5\n4,2\n9,9\n', ["a b", "c"], 3),
+        ("pet,size\ncat,s\ndog,m\ncat,m\ndog,s\n", ["pet", "size"], 4),
+    ],
+)
+def test_headers(saved, text, columns, n):
+    result = fit(saved(text), 1)
+    assert (result.columns, result.n_rows) == (columns, n)
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "used", "dropped"),
+    [
+        ("Mall_Customers", 200, 4, ["CustomerID"]),
+        ("winequality-red", 1599, 12, []),
+        ("CC_GENERAL", 8950, 17, ["CUST_ID"]),
+        ("AirQualityUCI", 9357, 13, ["Date", "Time", "column_16", "column_17"]),
+        ("Telco-Customer-Churn", 7043, 20, ["customerID"]),
+        ("SeoulBikeData", 8760, 13, ["Date"]),
+    ],
+)
+def test_public_files(data, name, n, used, dropped):
+    result = fit(data / f"files/{name}.csv")
+    assert (result.n_rows, len(result.columns), list(result.dropped)) == (n, used, dropped)
+    assert ("--na=-200" in " ".join(result.notes)) == (name == "AirQualityUCI")
+
+
+def test_the_mall_example(data):
+    columns = ["Annual Income (k$)", "Spending Score (1-100)"]
+    result = xkmeans.cluster_table(data / "files/Mall_Customers.csv", columns=columns, scale="none", random_state=0)
+    assert sorted(result.sizes) == [22, 23, 35, 39, 81]
+    assert result.inertia == pytest.approx(44_448.455)
+
+
+@pytest.fixture(scope="module")
+def long_table():
+    rng = np.random.default_rng(1)
+    group = rng.integers(3, size=40_000)
+    frame = pd.DataFrame(rng.normal(5 * group[:, None], size=(len(group), 3)).round(3), columns=list("abc"))
+    frame["kind"], frame["w"] = np.array(["z", "y", "x"])[np.sort(group)], rng.integers(1, 4, len(group))
+    frame.loc[::50, "a"] = frame.loc[:20_000, "c"] = np.nan
+    return frame
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "robust", "sample_weight": "w"}, {"missing": "skip"}], ids=str)
+def test_a_streamed_table_gives_the_same_bits(long_table, tmp_path, options):
+    long_table.to_csv(tmp_path / "long.csv", index=False)
+    long_table.to_parquet(tmp_path / "long.parquet", row_group_size=7001)
+    expected = fit(long_table, 3, **options)
+    for name in ("long.csv", "long.parquet"):
+        result = fit(tmp_path / name, 3, memory="300kB", **options)
+        assert (result.inertia, result.encoder, result.clusters) == (
+            expected.inertia,
+            expected.encoder,
+            expected.clusters,
+        )
+        assert np.array_equal(result.labels, expected.labels)
+        assert np.array_equal(result.predict(tmp_path / name, memory="100kB", kernels="portable"), expected.labels)
+
+
+def test_a_streamed_table_is_not_held(tmp_path):
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "big.npy", rng.normal(size=(600_000, 8)) + 9 * rng.integers(2, size=(600_000, 1)))
+    fit(CLEAN)
+    tracemalloc.start()
+    try:
+        result = fit(tmp_path / "big.npy", memory="8MB")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.n_rows == 600_000
+    assert peak < 25e6  # of 38 MB
+
+
+def test_a_dask_cluster_gives_the_same_labels(long_table):
+    distributed = pytest.importorskip("distributed")
+    options = {"missing": "skip", "sample_weight": "w"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local:
+        result = fit(long_table, 3, scheduler=local.scheduler_address, **options)
+    assert result.labels.equals(fit(long_table, 3, **options).labels)
