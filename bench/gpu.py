@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from xkmeans._kernels.gpu import cuda  # noqa: E402
 from xkmeans._rows.opening import open_rows  # noqa: E402
 
 SECONDS, PARITY_SECONDS = 470, 200
+COMPILE_FOR_CPU = "import numpy, xkmeans; xkmeans.kmeans(numpy.eye(2000, 32, dtype='f4'), 24, kernels='tuned')"
 M = 1_000_000
 SHAPES = [(10 * M, 16, 16), (10 * M, 32, 256), (20 * M, 3, 64), (M, 128, 1024), (M, 768, 1024)]
 CASES = [("pass", 10 * M, 16, 16), ("fit", 100 * M, 16, 64), *(("lloyd", *shape) for shape in SHAPES)]
@@ -255,7 +257,10 @@ def main():
     deadline = time.monotonic() + SECONDS
     if not options.tiny and (obstacle := cuda.cupy_obstacle()):
         parser.error(f"{obstacle} Without a GPU, only --tiny runs.")
-    rows = [] if options.no_parity else [parity(options.tiny)]
+    with ThreadPoolExecutor() as pool:
+        if not options.tiny:
+            pool.submit(child, ["-c", COMPILE_FOR_CPU], PARITY_SECONDS)
+        rows = [] if options.no_parity else [parity(options.tiny)]
     batches = [[("ceilings",), *TINY_CASES]] if options.tiny else [[case] for case in [("ceilings",), *CASES]]
     for done, batch in enumerate(batches):
         left, waiting = deadline - time.monotonic(), len(batches) - done

@@ -39,6 +39,7 @@ def compile_variant(card, dtype, dense, p, d):
     centers, block = X[:2].astype(np.float64), Block(X, HOST, largest=1.0)
     kernels = TritonKernels(Metric("minkowski", float(p)), HOST, card)
     with np.errstate(all="ignore"):  # No kernel runs, so the results are whatever was in memory.
+        kernels.extent(block)
         kernels.assign(block, centers, Tally.empty(Layout(X.shape[1], (1.5,), (1.5,)), 2))
         kernels.costs(block, slice(0, 8), centers, block.marked.labels)
         kernels.closer(block, centers, np.ones(8))

@@ -187,7 +187,7 @@ def run(script, *arguments):
 
 def test_the_kernels_compile_for_real_cards():
     reports = [json.loads(line) for line in run("tests/compile_for_cards.py").splitlines()]
-    assert len({report["kernel"] for report in reports}) == 10
+    assert len({report["kernel"] for report in reports}) == 11
     assert {report["tile"][3] for report in reports} == {"half", "split", "direct"}
 
 

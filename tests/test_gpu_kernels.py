@@ -1,5 +1,6 @@
 """The Triton kernels against the oracle and the portable kernels: on a GPU if there is one, else interpreted."""
 
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from gpus import REAL, open_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import silhouette_samples
 
 import oracle
 import xkmeans
@@ -150,6 +152,37 @@ def test_near_ties_go_to_the_nearer_centre(gpu, seed, d, closeness, offset):
     np.testing.assert_array_equal(to_host(labels), oracle.nearest(X, centers))
 
 
+@pytest.mark.parametrize("d", [3, 16, 128, 400])
+@pytest.mark.parametrize("cells", ["any", "halves", "tiny"])
+def test_leads_are_lower_bounds(gpu, d, cells):
+    """Rows close to their centres and far from the origin, where the expansion cancels and any error shows.
+
+    In "halves" only the truncated sums are inexact; in "tiny" one far row pushes the rest below float16's range.
+    """
+    rng = np.random.default_rng(d)
+    centers = np.array([0, 0, 0, 0, 1, 1, 2])[:, None] * (1 + rng.random((7, d)))
+    X = centers[rng.integers(4, 7, size=64)] + rng.normal(size=(64, d)) * 2.0**-8
+    if cells == "halves":
+        X, centers = X.astype("f2"), centers.astype("f2").astype("f8")
+    X = X.astype("f4")
+    X[0] *= 2.0**36 if cells == "tiny" else 1
+    with tuned(gpu) as kernels:
+        block, layout = surveyed(kernels, gpu, X)
+        kernels.assign(block, gpu.put(centers), Tally.empty(layout, 7, gpu))
+    distances = np.sort(oracle.costs(X, centers)) ** 0.5 * block.marked.plan.scale
+    gaps, leads = (distances[:, 1] - distances[:, 0])[1:], to_host(block.marked.leads)[1:]
+    assert (leads <= gaps).all()
+    assert np.median(leads / gaps) > (0 if cells == "tiny" else 0.5)
+
+
+@pytest.mark.parametrize(("cell", "name"), [(np.nan, "NaN"), (-np.inf, "-infinity")])
+def test_a_bad_cell_is_named(gpu, cell, name):
+    X = oracle.blobs(150, 20, 2, dtype="f4")
+    X[149, 19] = cell
+    with pytest.raises(ValueError, match=f"{name} at row 149, column 19"):
+        xkmeans.kmeans(X, 2, **ON_GPU)
+
+
 def test_centres_that_leave_the_planned_range(gpu):
     X = oracle.blobs(60, 32, 3, dtype="f4")
     start = wander(X, 5, 1)[0]
@@ -246,6 +279,21 @@ def test_whole_fits_give_the_bits_of_the_cpu(gpu, metric, kernels):
         oracle.assert_consistent(X, fit)
 
 
+def test_rows_streamed_through_the_gpu(gpu, monkeypatch):
+    if not REAL:
+        monkeypatch.setattr("xkmeans._rows.upload._PinnedCopier", lambda space: None)
+    X = oracle.blobs(500, 3, 3, dtype="f4")
+    fit = xkmeans.kmeans(X, 3, init=X[:3], memory="64KiB", **ON_GPU)
+    assert fit.kernels == "triton"
+    assert_same_fit(fit, xkmeans.kmeans(X, 3, init=X[:3], kernels="portable"))
+
+
+def test_silhouettes(gpu):
+    X, labels = oracle.blobs(70, 3, 3, dtype="f4"), np.arange(70) % 3
+    found = xkmeans.silhouette_samples(X, labels, metric="manhattan", backend="cupy")
+    np.testing.assert_allclose(found, silhouette_samples(X.astype("f8"), labels, metric="manhattan"), atol=1e-6)
+
+
 def test_pytorch_tensors_are_used_in_place(gpu):
     torch = pytest.importorskip("torch")
     if REAL and not torch.cuda.is_available():
@@ -293,7 +341,7 @@ def test_a_table_of_more_than_two_billion_cells(gpu):
         spread = gpu.xp.empty(2**31 + 16, dtype="f4")
     except MemoryError:
         pytest.skip("cannot reserve 8 GiB")
-    view = gpu.xp.lib.stride_tricks.as_strided(spread, (5, 16), (2**31, 4))
+    view = (sys.modules["cupy"] if REAL else np).lib.stride_tricks.as_strided(spread, (5, 16), (2**31, 4))
     view[...] = gpu.put(X)
     with tuned(gpu) as kernels:
         block = replace(surveyed(kernels, gpu, X)[0], X=view)

@@ -70,6 +70,18 @@ class TritonKernels(DeviceKernels):
     def variant_of(self, X: Array) -> Variant:
         return Variant.of(X.dtype == self.space.xp.float32, self.metric.p, int(X.shape[1]), is_dense(X))
 
+    def extent(self, block: Block) -> tuple[float, float]:
+        variant, found = self.variant_of(block.X), []
+        if not self.may_run(variant):
+            return super().extent(block)
+        for slab in slices(block.n, _SLAB_ROWS[1]):
+            table = self._table(block, slab)
+            extents = self._empty((self._programs(table["n"], variant.cells), 2), block.X.dtype)
+            self._work_through(passes.find_extent, variant.cells, table | {"Extents": extents})
+            found.append(extents)
+        largest, least = to_host(self.space.xp.concat(found)).T
+        return float(largest.max()), float(least.min())
+
     def nearest(self, block: Block, centers: Array) -> Array:
         screen, xp = plan_screen(block, centers, self.metric), self.space.xp
         if not self._screens(block, screen):
@@ -94,7 +106,7 @@ class TritonKernels(DeviceKernels):
         for slab in self._slabs(block):
             own = {"Labels": marks.labels[slab], "Leads": marks.leads[slab]}
             lists = self._sweep(block, common | self._table(block, slab) | own)
-            self._work_through(sweep.move, self.variant_of(block.X).moves, lists)
+            self._work_through(sweep.move, self.variant_of(block.X).cells, lists)
             del lists  # before the next slab allocates its own
         tally.table += xp.sum(common["Sums"], axis=0) if common["copies"] > 1 else common["Sums"][0, ...]
         gain, moved, scanned = to_host(common["Report"]).tolist()
@@ -223,8 +235,10 @@ class TritonKernels(DeviceKernels):
         return arguments | {"unit_sums": int(self.metric.center == "auto"), "Report": self.space.zeros(3, xp.float64)}
 
     def _work_through(self, kernel: Any, tile: Tile, arguments: Arguments) -> None:
-        programs = min(-(-arguments["n"] // tile.BN), _PROGRAMS_EACH * self.card.specs.processors)
-        self._launch(kernel, programs, tile, arguments)
+        self._launch(kernel, self._programs(arguments["n"], tile), tile, arguments)
+
+    def _programs(self, n: int, tile: Tile) -> int:
+        return min(-(-n // tile.BN), _PROGRAMS_EACH * self.card.specs.processors)
 
     def _launch(self, kernel: Any, programs: int, tile: Tile, arguments: Arguments) -> None:
         self.card.launch(kernel, programs, tile, self.space, arguments | tile._asdict() | {"AXIS": tile.AXIS})

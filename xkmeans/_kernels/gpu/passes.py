@@ -1,4 +1,4 @@
-"""The kernels that are not part of an assignment: reference costs, the seeding update and the balance."""
+"""The kernels that are not part of an assignment: the extent, costs, the seeding update and the balance."""
 
 import triton
 import triton.language as tl
@@ -10,6 +10,22 @@ from xkmeans._kernels.gpu.scores import INF, POWER, SCALE, describe, direct_cost
 
 LEFT, RIGHT, SPREAD = constexpr(contract.LEFT), constexpr(contract.RIGHT), constexpr(contract.SPREAD)
 LOW, HIGH, BALANCE_ROUNDER = constexpr(contract.LOW), constexpr(contract.HIGH), constexpr(contract.BALANCE_ROUNDER)
+
+
+@triton.jit
+def find_extent(
+    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Extents: tensor, n: tensor, BN: constexpr, BD: constexpr
+) -> None:
+    """For each program, the largest magnitude that it saw, with NaN as infinity, and the least above zero."""
+    largest, least = tl.zeros([BN, BD], X.dtype.element_ty), tl.full([BN, BD], INF, X.dtype.element_ty)
+    for at in range(tl.program_id(0) * BN, n, tl.num_programs(0) * BN):
+        starts = X + tl.minimum(at + tl.arange(0, BN), n - 1).to(tl.int64) * row_step
+        for first in range(0, d, BD):
+            sizes = tl.abs(cells(starts, col_step, first + tl.arange(0, BD), d))
+            largest = tl.maximum(largest, tl.where(sizes < INF, sizes, INF))
+            least = tl.minimum(least, tl.where(sizes > 0, sizes, INF))
+    tl.store(Extents + 2 * tl.program_id(0), tl.max(largest))
+    tl.store(Extents + 2 * tl.program_id(0) + 1, tl.min(least))
 
 
 @triton.jit

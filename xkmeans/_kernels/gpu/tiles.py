@@ -50,7 +50,8 @@ class Variant(NamedTuple):
         return cls(single, 0.0 if p % 0.5 else float(p), width, dense)
 
     @property
-    def moves(self) -> Tile:
+    def cells(self) -> Tile:
+        """For kernels that visit each cell once."""
         return Tile(128, BD=4) if self.width == 4 and self.power == 2 else Tile(32, BD=16)
 
     def screens(self, card: Specs) -> tuple[Tile, ...]:

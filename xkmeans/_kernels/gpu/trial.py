@@ -97,6 +97,7 @@ def _outcomes(kernels: Kernels, space: Space, variant: Variant) -> dict[str, np.
     found["seeds"] = np.stack([to_host(owners)[near], to_host(which)[near]])
     found["predictions"] = kernels.nearest(block, centers[:-2, :])
     found["distances"] = kernels.distances(block, centers[10:20, :], np.float64)
+    found["extent"] = np.array(kernels.extent(block))
     found["gains"] = np.array(sum(tally.gains))
     if kernels.metric.p != 2:
         found |= _balance(kernels, block, start)
