@@ -17,6 +17,7 @@ from xkmeans._base.arrays import HOST, space_of, to_host
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import SPREAD, Block, Probe, Tally
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.gpu.tiles import Variant
 from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows.survey import survey_block
 
@@ -152,27 +153,34 @@ def test_near_ties_go_to_the_nearer_centre(gpu, seed, d, closeness, offset):
     np.testing.assert_array_equal(to_host(labels), oracle.nearest(X, centers))
 
 
-@pytest.mark.parametrize("d", [3, 16, 128, 400])
-@pytest.mark.parametrize("cells", ["any", "halves", "tiny"])
-def test_leads_are_lower_bounds(gpu, d, cells):
-    """Rows close to their centres and far from the origin, where the expansion cancels and any error shows.
+@pytest.mark.parametrize(("d", "stage"), [(16, 0), (32, 0), (128, 1), (200, 0), (200, 1)])
+def test_scores_are_lower_bounds_at_the_worst_rounding(gpu, d, stage, monkeypatch):
+    """Rows next to their centres and far from the origin, where the expansion cancels and any error shows.
 
-    In "halves" only the truncated sums are inexact; in "tiny" one far row pushes the rest below float16's range.
+    The rows are exact in float16, and each centre is off its row by one share in all columns, so errors add up.
     """
-    rng = np.random.default_rng(d)
-    centers = np.array([0, 0, 0, 0, 1, 1, 2])[:, None] * (1 + rng.random((7, d)))
-    X = centers[rng.integers(4, 7, size=64)] + rng.normal(size=(64, d)) * 2.0**-8
-    if cells == "halves":
-        X, centers = X.astype("f2"), centers.astype("f2").astype("f8")
-    X = X.astype("f4")
-    X[0] *= 2.0**36 if cells == "tiny" else 1
+    monkeypatch.setattr(Variant, "seeding", lambda variant, card: variant.screens(card)[stage])
+    X = (1 + np.random.default_rng(d).random((15, d))).astype("f2").astype("f4")
+    centers = np.vstack([X * (1 + np.array([0, *2.0 ** -np.arange(11, 25)]))[:, None], np.zeros((16, d))])
+    costs = np.nextafter(oracle.costs(X, centers).diagonal(), np.inf)
+    with tuned(gpu) as kernels:
+        found = kernels.closer(surveyed(kernels, gpu, X)[0], gpu.put(centers), gpu.put(costs))
+    assert [to_host(each).tolist() for each in found] == [list(range(15))] * 2
+
+
+@pytest.mark.parametrize("d", [3, 16, 32])
+@pytest.mark.parametrize("outlier", [1, 2.0**36])
+def test_leads_are_lower_bounds(gpu, d, outlier):
+    """An outlier pushes the other rows below the range of float16."""
+    X = oracle.blobs(64, d, 4, dtype="f4")
+    centers = X[1:8].astype("f8")
+    X[0] *= outlier
     with tuned(gpu) as kernels:
         block, layout = surveyed(kernels, gpu, X)
         kernels.assign(block, gpu.put(centers), Tally.empty(layout, 7, gpu))
-    distances = np.sort(oracle.costs(X, centers)) ** 0.5 * block.marked.plan.scale
-    gaps, leads = (distances[:, 1] - distances[:, 0])[1:], to_host(block.marked.leads)[1:]
-    assert (leads <= gaps).all()
-    assert np.median(leads / gaps) > (0 if cells == "tiny" else 0.5)
+    distances = np.sort(oracle.costs(X[1:], centers)) ** 0.5 * block.marked.plan.scale
+    shares = to_host(block.marked.leads)[1:] / (distances[:, 1] - distances[:, 0])
+    assert 0.9 < np.median(shares) <= shares.max() <= 1
 
 
 @pytest.mark.parametrize(("cell", "name"), [(np.nan, "NaN"), (-np.inf, "-infinity")])

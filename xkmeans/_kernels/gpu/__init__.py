@@ -1,1 +1,1 @@
-"""The tuned kernels for NVIDIA GPUs, in Triton. Only `cuda`, `device` and `tiles` load without it."""
+"""The tuned kernels for NVIDIA GPUs, in Triton. Only `cuda`, `device` and `tiles` load without Triton."""

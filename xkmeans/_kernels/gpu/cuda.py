@@ -1,4 +1,4 @@
-"""Every direct call to CUDA, through CuPy or PyTorch. The rest of the package also runs without a GPU."""
+"""The kernels' direct calls to CUDA, through CuPy or PyTorch. All else here but `Card.start` runs without a GPU."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
