@@ -109,10 +109,11 @@ class InterpretedCard(Card):
 
 @contextmanager
 def as_gpu(stand_in):
-    """Let `backend="cupy"` find this card, with NumPy playing CuPy. Only the functions of `cuda` are replaced."""
+    """Let `backend="cupy"` find this card, with NumPy playing CuPy. Only direct calls to CUDA are replaced."""
     space = Space("cupy", np, "cpu")
     answers = {"cupy_obstacle": None, "cupy_space": space, "ordinal": 0, "free_bytes": 1 << 36}
     answers |= {"specs_of": stand_in.specs, "on_device": nullcontext()}
     fakes = {name: lambda *_, answer=answer: answer for name, answer in answers.items()}
-    with mock.patch.multiple(cuda, **fakes), mock.patch.dict(card._cards, {0: stand_in}):
+    plain_copies = mock.patch("xkmeans._rows.upload._PinnedCopier", lambda space: None)
+    with mock.patch.multiple(cuda, **fakes), mock.patch.dict(card._cards, {0: stand_in}), plain_copies:
         yield space

@@ -287,9 +287,7 @@ def test_whole_fits_give_the_bits_of_the_cpu(gpu, metric, kernels):
         oracle.assert_consistent(X, fit)
 
 
-def test_rows_streamed_through_the_gpu(gpu, monkeypatch):
-    if not REAL:
-        monkeypatch.setattr("xkmeans._rows.upload._PinnedCopier", lambda space: None)
+def test_rows_streamed_through_the_gpu(gpu):
     X = oracle.blobs(500, 3, 3, dtype="f4")
     fit = xkmeans.kmeans(X, 3, init=X[:3], memory="64KiB", **ON_GPU)
     assert fit.kernels == "triton"

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-from xkmeans._base.arrays import HOST, Array, Space, space_of
+from xkmeans._base.arrays import HOST, Array, Space, space_of, to_host
 from xkmeans._base.checks import check_choice, check_count
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels import readiness
@@ -66,7 +64,8 @@ class Engine:
             )
         return PortableKernels(metric, space)
 
-    def _numba_kernels(self, X: np.ndarray, metric: Metric, work: float) -> Kernels | None:
+    def _numba_kernels(self, X: Array, metric: Metric, work: float) -> Kernels | None:
+        X = to_host(X if space_of(X).on_cpu else X[:1, :1])  # A view, or a cell that stands for a row-major copy.
         layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
         variant = f"f{X.itemsize}{layout}{metric.p:g}"
         ready = readiness.is_ready(variant)
