@@ -114,6 +114,6 @@ def as_gpu(stand_in):
     answers = {"cupy_obstacle": None, "cupy_space": space, "ordinal": 0, "free_bytes": 1 << 36}
     answers |= {"specs_of": stand_in.specs, "on_device": nullcontext()}
     fakes = {name: lambda *_, answer=answer: answer for name, answer in answers.items()}
-    plain_copies = mock.patch("xkmeans._rows.upload._PinnedCopier", lambda space: None)
+    plain_copies = mock.patch("xkmeans._rows.upload._PinnedCopier", return_value=None)
     with mock.patch.multiple(cuda, **fakes), mock.patch.dict(card._cards, {0: stand_in}), plain_copies:
         yield space

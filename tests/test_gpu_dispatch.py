@@ -127,6 +127,18 @@ def test_faulty_kernels_are_reported_once_and_never_used(card, monkeypatch, kern
         fit(kernels="tuned")
 
 
+@pytest.mark.parametrize("works", [True, False])
+def test_backends_tries_the_kernels(card, monkeypatch, works):
+    if not REAL:
+        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="14.0", ndarray=SimpleNamespace))
+    if not works:
+        sabotage(card, monkeypatch, "draw_centers", no_compiler)
+    status = xkmeans.backends()
+    assert status["cupy"].available
+    assert status["triton"].available == works
+    assert (card.specs.name if works else "C compiler") in status["triton"].detail
+
+
 def test_a_full_gpu_is_no_verdict_on_the_kernels(card, monkeypatch):
     def full(arguments):
         raise RuntimeError("Triton Error [CUDA]: out of memory")
