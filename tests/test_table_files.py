@@ -102,6 +102,18 @@ def test_utf_8_is_never_taken_for_windows_text(saved):
     assert fit(saved(text), 1).centers.iloc[0].tolist() == [-2.5, 6]
 
 
+@pytest.mark.parametrize("filler", ["2", "NA", ""])
+@pytest.mark.parametrize("count", [5000, 20_000])
+def test_a_rare_decimal_comma_is_found(saved, filler, count):
+    rows = [f"{at % 7};{filler}\n" for at in range(count)]
+    rows[-3:-1] = ["1;0,5\n", "1;3,5\n"]
+    assert fit(saved("x;y\n" + "".join(rows)), 1).centers.y[0] == 2
+
+
+def test_aligned_columns(saved):
+    assert_clean(fit(saved(CLEAN.to_string(index=False), "table.txt")))
+
+
 def test_other_formats(saved, tmp_path):
     for suffix, module in {"gz": gzip, "bz2": bz2, "xz": lzma}.items():
         assert_clean(fit(saved(module.compress(TEXT.encode("cp1252")), f"table.csv.{suffix}")))
@@ -154,10 +166,12 @@ def test_any_notation_gives_the_number(cents, marks, frame):
         ),
         (TEXT + "Bern,1\n", "row 31 has 2 cells.*Bern,1", None),
         (TEXT + '"Bern,1,2,3\nBern,1,2,3\n', "row 31 has 1 cell", None),
+        ("x\n1,5\n2,5\n7,25\n", "too short for the header", {"delimiter": ";"}),
+        ("x;y\n" + "1;3\n2;4\n" * 9000 + "3;1,500\n", "'1,500'.*--decimal", {"decimal": ","}),
         ("", "empty", None),
         (HEAD, "no rows", None),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named(saved, content, message, cure):
     with pytest.raises(ValueError, match=message):
@@ -176,6 +190,11 @@ def test_damaged_files_are_named(saved, name):
     ("text", "columns", "n"),
     [
         ("weight\n1\n5\n9\n", ["weight"], 3),
+        ("My data\n\nx\n1.5\n2.5\n7\n", ["x"], 3),
+        ("From,the shop\nBy,Ann\n\nx,y\n1.5,3\n2.5,9\n7,1\n8,3\n9,9\n", ["x", "y"], 5),
+        (",x\n0,1.5\n1,2\n2,9\n", ["x"], 3),
+        ("name,1,2,3\na,1.5,2,3.5\nb,5,1.5,9\nc,7,7,7.5\n", ["1", "2", "3"], 3),
+        ('x, n\n1, "a, b"\n5, "c, d"\n9, "a, b"\n', ["x", "n"], 3),
         ("1\n5\n9\n", ["column_1"], 3),
         ("land,2019,2020\na,1.5,3\nb,2.5,9\nc,7,1\n", ["2019", "2020"], 3),
         ("0,1\n1.5,3\n2.5,9\n7,1\n", ["0", "1"], 3),

@@ -5,10 +5,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xkmeans._tables import arrow
 from xkmeans._tables.notation import DATE, MISSING_WORDS, Evidence, Notation, decimal_mark
@@ -38,6 +39,7 @@ class Column:
     levels: dict[str, str] = field(default_factory=dict)  # key: spelling, in the order of their codes
     closed: bool = False  # to new levels
     notation: Notation | None = None
+    marked: bool = False  # whether a cell with a point or comma has settled the notation
     narrow: bool = False  # whether its type is float32 or a shorter float
 
 
@@ -60,25 +62,36 @@ class Reader:
         return [f"Read as: {'; '.join(notes)}."] if notes else []
 
     def inspect(self, batch: Batch) -> None:
-        """Settle the kind and notation of each column that shows its first cells in this batch."""
-        evidence = []
+        """Settle the kind of each column at its first cells, and its decimal mark at the first that have one."""
+        marked = []
         for column in self.columns:
-            if column.dropped or column.kind == "category" or column.notation:
-                continue
             cells = batch[column.position]
-            if arrow.is_text(cells.type):
-                found = Evidence.of(_glimpse(arrow.as_text(cells).drop_null()), self.reading.na)
-                if found.numbers or found.others:
-                    self._judge_text(column, found)
-                    evidence += [(column, found)] * (column.kind == "number")
-            elif column.kind is None and cells.null_count < len(cells):
-                self._judge_typed(column, cells)
-        self.decimal = self.decimal or decimal_mark([found for _, found in evidence])
-        for column, found in evidence:
+            if column.dropped or column.kind == "category" or column.marked or cells.null_count == len(cells):
+                continue
+            if not arrow.is_text(cells.type):
+                if column.kind is None:
+                    self._judge_typed(column, cells)
+                continue
+            text = arrow.as_text(cells).drop_null()
+            if column.notation is None and (found := self._evidence(text)):
+                self._judge_text(column, found)
+                column.notation = Notation(unit=found.unit)
+            if column.kind == "number" and any(mark in arrow.text_bytes(text) for mark in b".,"):
+                found = self._evidence(text.filter(pc.match_substring_regex(text, "[.,]")))
+                marked += [(column, found)] if found else []
+        self.decimal = self.decimal or decimal_mark([found for _, found in marked])
+        for column, found in marked:
             decimal = self.reading.decimal or ("." if column.position in self.table.pointed else decimal_mark([found]))
             decimal = decimal or self.decimal or self._assume(column, found)
-            column.notation = Notation(decimal, found.unit)
+            column.notation, column.marked = replace(column.notation or Notation(), decimal=decimal), True
             self.notes += ["decimal commas"] * (decimal == "," and "decimal commas" not in self.notes)
+
+    def _evidence(self, text: pa.Array) -> Evidence | None:
+        """That of some cells, or if those are all missing, of the different ones among the rest."""
+        found = Evidence.of(_glimpse(text), self.reading.na)
+        if not (found.numbers or found.others) and len(text) > _GLIMPSE:
+            found = Evidence.of(_glimpse(text.unique()), self.reading.na)
+        return found if found.numbers or found.others else None
 
     def _judge_typed(self, column: Column, cells: pa.Array) -> None:
         if arrow.is_number(cells.type):
@@ -156,10 +169,13 @@ class Reader:
             values = np.where(np.isin(values, self._na_numbers), np.nan, values)
         if len(strays) or np.isinf(values).any():
             at = int(strays[0] if len(strays) else np.isinf(values).argmax())
+            cell = str(cells[at].as_py())[:40]
             raise ValueError(
                 f"Column {column.name!r} holds numbers, but {self.table.place(start + at)} has "
-                f"{str(cells[at].as_py())[:40]!r}. Mend the cell, call it missing (--na), or set the column "
+                f"{cell!r}. Mend the cell, call it missing (--na), or set the column "
                 "aside (--exclude) or treat it as a category (--categorical)."
+                + " If it is a number, name the decimal mark (--decimal)."
+                * bool(re.search(r"\d[.,]\d", cell))
             )
         return values
 

@@ -32,8 +32,13 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
         raise ValueError(f"The header cannot be row {header_row}: only {len(rows)} rows were searched.")
     at = _find_header(rows) if header_row is None else header_row - 1 if header_row else None
     if at is None:
-        first = filled[0] if header_row == 0 else next((at for at in filled if not _is_title(rows[at], rows)), 0)
-        notes = ["no header row"] + [f"{first} rows above the data skipped"] * (first > filled[0])
+        first = next((at for at in filled if not _is_title(rows[at], rows)), 0)
+        if header_row is None and first and _count(rows[first - 1]):
+            raise ValueError(
+                f"Row {first} is too short for the header of the {_usual_width(rows[first:])} columns below it. "
+                "Name the separator (--delimiter) or the header's row (--header-row), or pass --no-header."
+            )
+        notes = ["no header row"] + [f"data from row {first + 1}"] * (first > filled[0])
         return Layout(None, _usual_width(rows[first:]), first, notes)
     first, notes = at + 1, [f"header in row {at + 1}"] * (at > 0)
     while first < len(rows) and all(_DECORATION.fullmatch(cell.strip()) for cell in rows[first]):
@@ -62,7 +67,7 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 def _is_title(row: Row, rows: Sequence[Row]) -> bool:
     """Over data without a header: words alone, in less than half of the row. A sparse row of numbers is data."""
-    return 2 * _count(row) <= _usual_width(rows) and not any(_NUMBER.fullmatch(cell) for cell in row)
+    return 2 * _count(row) <= _usual_width(rows) and not _has_number(row)
 
 
 def _wide_rows(rows: Sequence[Row]) -> list[int]:
@@ -86,12 +91,22 @@ def _find_header(rows: Sequence[Row]) -> int | None:
         return max(wide, key=lambda at: _count(rows[at]))
     first = next((at for at in wide if len(rows[at]) >= width - 1 and _is_data(rows[at], numeric)), wide[-1])
     above = [at for at in wide if at < first]
-    if not above or _count(rows[first]) > max(_count(rows[at]) for at in above):
-        if _names_periods(rows[first], body):
-            return first
-        if not above:
-            return None
-    return max(above, key=lambda at: (_count(rows[at]), len(rows[at]) >= width))
+    if (not above or _count(rows[first]) > max(_count(rows[at]) for at in above)) and _names_periods(rows[first], body):
+        return first
+    # A sparse header, as pandas writes over an index, differs from a title by reaching the last column.
+    above = above or [
+        at for at in range(first) if _count(rows[at][max(1, numeric[-1]) :]) and not _has_number(rows[at])
+    ]
+
+    def likeness(at: int) -> tuple[int, ...]:
+        opens_block = at == 0 or not _count(rows[at - 1])
+        return _count(rows[at]), len(rows[at]) >= width, not _has_number(rows[at]), at if opens_block else -at
+
+    return max(above, key=likeness, default=None)
+
+
+def _has_number(row: Row) -> bool:
+    return any(_NUMBER.fullmatch(cell) for cell in row)
 
 
 def _is_data(row: Row, numeric: list[int]) -> bool:
@@ -105,6 +120,6 @@ def _names_periods(row: Row, body: Sequence[Row]) -> bool:
     if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 5 for cell in cells):
         return False
     run = [int(cell) for cell in cells]
-    if run == list(range(len(run))):
+    if run == list(range(len(run))) or (len(row) > len(run) > 2 and run == list(range(1, len(run) + 1))):
         return len(run) > 3 or not all(cell.strip().lstrip("-").isdecimal() for each in body for cell in each)
     return 1900 <= run[0] < run[-1] <= 2100 and run == list(range(run[0], run[-1] + 1, run[1] - run[0] or 1))

@@ -38,7 +38,7 @@ class Notation:
         with suppress(pa.ArrowInvalid):  # Plain numbers need nothing more, and are most of all data.
             if self.decimal == ".":
                 return arrow.to_floats(text.cast(pa.float64())), np.empty(0, np.intp)
-            if b"." not in arrow.text_bytes(text):
+            if b"." not in arrow.text_bytes(text) and not any("," in code for code in na):
                 return arrow.to_floats(pc.replace_substring(text, ",", ".").cast(pa.float64())), np.empty(0, np.intp)
         text = _folded(text)
         words = arrow.from_strings([*_MISSING_NUMBERS, *na])

@@ -1,7 +1,9 @@
 """A table as the rest of the package sees it: names, and batches of Arrow columns that can be read again and again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -92,7 +94,14 @@ class Table(ABC):
         return 1 << max(8, min(14, 21 - self.width.bit_length()))
 
     def batches(self) -> Iterator[Batch]:
-        """The rows in order, `batch_rows` at a time."""
+        """The rows in order, `batch_rows` at a time. A second thread reads one batch ahead."""
+        with closing(self._recut()) as batches, ThreadPoolExecutor(1, "xkmeans-reader") as thread:
+            coming = thread.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                coming = thread.submit(next, batches, None)
+                yield batch
+
+    def _recut(self) -> Generator[Any, None, None]:
         size = self.batch_rows
         held: list[Batch] = []
         count = 0

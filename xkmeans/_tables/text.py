@@ -25,7 +25,8 @@ from xkmeans._tables.table import Batch, Reading, TypedByHand
 
 _ENCODING_BYTES = 1 << 22
 _MOST_CHAOS = 0.2  # charset-normalizer's own default
-_LAYOUT_ROWS = 200
+_LAYOUT_ROWS, _LAYOUT_LINES = 200, 1000
+_UTF8: dict[str, Any] = {"encoding": "utf-8", "newline": ""}
 _DIALECT_CHARACTERS = 1 << 14
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
@@ -57,12 +58,18 @@ class TextTable(TypedByHand):
         try:
             if self.byte_order_mark:
                 with self._path.open(encoding=encoding, newline="") as text:
-                    self._path = self._copy(text, mode="w", encoding="utf-8", newline="")
-            with self._path.open(encoding="utf-8", newline="") as text:
-                lines = list(islice(text, 5 * _LAYOUT_ROWS))
+                    self._path = self._copy(text, mode="w", **_UTF8)
+            with self._path.open(**_UTF8) as text:
+                lines = list(islice(text, _LAYOUT_LINES))
         except UnicodeError as error:
             raise ValueError(f"The file is not {encoding} text. Name its encoding with --encoding.") from error
-        self._find_layout(lines, reading, spaces=path is not None and path.suffix.lower() in (".txt", ".dat"))
+        if lines and "\0" in lines[0]:
+            raise ValueError(f"The file is not {encoding} text. Name its encoding, such as utf-16-le, with --encoding.")
+        spaces = path is not None and path.suffix.lower() in (".txt", ".dat")
+        self.delimiter: str = reading.delimiter or _delimiter_of(lines[:_LAYOUT_ROWS], spaces)
+        if _pads_quotes(lines[:_LAYOUT_ROWS], self.delimiter):
+            lines = self._unpad()
+        self._find_layout(lines, reading)
         self.notes = [f"{encoding} text"] * self.byte_order_mark + list(self.notes)
         self.byte_order_mark |= lines[0].startswith("\ufeff")
 
@@ -74,16 +81,27 @@ class TextTable(TypedByHand):
         with UNPACKERS.get(path.suffix.lower(), lambda pipe: pipe.open("rb"))(path) as stream:
             return self._copy(stream, mode="wb")
 
-    def _copy(self, stream: Any, **opening: Any) -> Path:
+    def _scratch(self) -> Path:
         folder = tempfile.mkdtemp(prefix="xkmeans-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        with Path(folder, "table").open(**opening) as copy:
-            shutil.copyfileobj(stream, copy)
         return Path(folder, "table")
 
-    def _find_layout(self, lines: list[str], reading: Reading, spaces: bool) -> None:
+    def _copy(self, stream: Any, **opening: Any) -> Path:
+        with (path := self._scratch()).open(**opening) as copy:
+            shutil.copyfileobj(stream, copy)
+        return path
+
+    def _unpad(self) -> list[str]:
+        """Convert the file to one without spaces after separators, and return its first lines."""
+        padded, self._path = self._path, self._scratch()
+        with padded.open(encoding="utf-8-sig", newline="") as text, self._path.open("w+", **_UTF8) as copy:
+            rows = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True)
+            csv.writer(copy, delimiter=self.delimiter).writerows(rows)
+            copy.seek(0)
+            return list(islice(copy, _LAYOUT_LINES))
+
+    def _find_layout(self, lines: list[str], reading: Reading) -> None:
         bare = [line.removeprefix("\ufeff") for line in lines]
-        self.delimiter = reading.delimiter or _delimiter_of(bare[:_LAYOUT_ROWS], spaces)
         reader = csv.reader(bare, delimiter=self.delimiter)
         rows, starts = [], [0]
         for row in islice(reader, _LAYOUT_ROWS):
@@ -146,6 +164,12 @@ def _encoding_of(path: Path) -> str:
     if best is None or (best.encoding == "cp1252" and best.chaos > _MOST_CHAOS):
         raise ValueError("The file is not UTF-8, UTF-16 or Windows-1252 text. Name its encoding with --encoding.")
     return best.encoding
+
+
+def _pads_quotes(lines: list[str], delimiter: str) -> bool:
+    """Whether spaces stand before opening quotes, or align the columns. Arrow reads neither."""
+    plain, unpadded = (csv.reader(lines, delimiter=delimiter, skipinitialspace=skip) for skip in (False, True))
+    return [[cell.lstrip(" ") for cell in row] for row in plain] != [[c.lstrip(" ") for c in row] for row in unpadded]
 
 
 def _delimiter_of(lines: list[str], spaces: bool) -> str:
