@@ -97,7 +97,7 @@ def test_columns_can_be_named_excluded_or_made_categories(shop):
     assert fit(shop.assign(n=shop.n % 3), categorical=["n"]).encoder.features[-1].levels == ("0", "1", "2")
     with pytest.raises(ValueError, match=r"no column 'spent'\. Did you mean 'spend'"):
         fit(shop, columns=["spent"])
-    with pytest.raises(ValueError, match="No column can be clustered: 'n' is an id"):
+    with pytest.raises(ValueError, match=r"No column can be clustered: 'n' \(an id"):
         fit(shop[["n"]])
 
 

@@ -49,7 +49,6 @@ def parser() -> argparse.ArgumentParser:
 
     about = "Cluster the rows of a file and describe the clusters."
     fit = commands.add_parser("fit", help=about, description=about, epilog=_EXAMPLES, usage="%(prog)s FILE [options]")
-    fit.prog = "xkmeans fit"
     fit.add_argument("file", metavar="FILE", help=file_help)
     fit.add_argument(
         "-k",

@@ -133,7 +133,7 @@ class Reader:
 
     def _leave_out(self, column: Column, reason: str) -> None:
         if column.named:
-            raise ValueError(f"Column {column.name!r} cannot be used: it is {reason}.")
+            raise ValueError(f"Column {column.name!r} cannot be used ({reason}).")
         column.kind, column.dropped = None, reason
 
     def _assume(self, column: Column, found: Evidence) -> str:

@@ -208,16 +208,18 @@ class Labelling:
         names, features = table.names, model.encoder.features
         if table.header is None and len(features) == table.width and set(model.columns) != set(names):
             raise ValueError(f"The table has no header, and the model's columns are matched by name: {model.columns}.")
+        if len(places := locate(model.columns, names)) < len(features):
+            raise ValueError(f"The table has one column for two of the model's, which are {model.columns}.")
         columns = [
             Column(
                 feature.name,
-                locate(feature.name, names)[0],
+                position,
                 named=True,
                 kind="category" if feature.levels else "number",
                 levels={level_key(level): level for level in feature.levels or ()},
                 closed=True,
             )
-            for feature in features
+            for feature, position in zip(features, places, strict=True)
         ]
         self._reader = Reader(table, columns, replace(reading, na=model.na + reading.na), model.decimal)
 

@@ -152,7 +152,7 @@ class Survey:
         self.columns = [column for column in self.reader.columns if column is not self._weight]
         self.dropped = {column.name: column.dropped for column in self.all_columns if column.dropped}
         if not self.columns:
-            reasons = "; ".join(f"{name!r} is {reason}" for name, reason in list(self.dropped.items())[:8])
+            reasons = ", ".join(f"{name!r} ({reason})" for name, reason in list(self.dropped.items())[:8])
             raise ValueError(f"No column can be clustered: {reasons}. Name the columns to use (--columns).")
         self.gaps = self.n - ranges.count[live][: len(self.columns)]
         recodings = {at: _sort_levels(column) for at, column in enumerate(self.columns) if column.kind == "category"}
