@@ -8,10 +8,10 @@ from copy import deepcopy
 import numpy as np
 import pandas as pd
 import pytest
-from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
 
 import oracle
 import xkmeans
+from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.dispatch import Engine
 

@@ -38,7 +38,7 @@ def test_each_iteration_is_lloyds(kernels, weights):
     np.testing.assert_allclose(fit.history, history, rtol=1e-12)
 
 
-@pytest.mark.parametrize("tol", [0, 1e-4, 1e-2])
+@pytest.mark.parametrize("tol", [0, 1e-3, 1e-2])
 def test_it_stops_when_scikit_learn_does(tol):
     from sklearn.cluster import KMeans
 

@@ -76,7 +76,8 @@ def test_narrower_processors_give_the_same_bits(processor):
         for d, k in [(3, 20), (10, 13), (41, 70)]:
             X = np.random.default_rng(d).normal(size=(3001, d)).astype("f4")
             a, b = (xkmeans.kmeans(X, k, random_state=0, refine=0.02, kernels=each) for each in ("portable", "tuned"))
-            print(np.array_equal(a.centers, b.centers) and np.allclose(a.transform(X, kernels="portable"), b.transform(X)))
+            distances = a.transform(X, kernels="portable"), b.transform(X, kernels="tuned")
+            print(np.array_equal(a.centers, b.centers) and np.allclose(*distances))
     """
     assert python(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="") == ["True"] * 3
 

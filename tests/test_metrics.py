@@ -85,7 +85,9 @@ def test_minkowski_centres_balance_their_rows(kernels, p, X, seed):
         def pull(at, cells=(column - low) / span):
             return (weights[weights > 0] * np.sign(at - cells) * np.abs(at - cells) ** (p - 1)).sum()
 
-        assert abs(center - (low + span * brentq(pull, -1, 2, xtol=1e-14))) <= 1e-7 * span + 4 * np.spacing(abs(center))
+        assert abs(
+            center - (low + span * brentq(pull, -1, 2, xtol=1e-14, maxiter=999))
+        ) <= 1e-7 * span + 4 * np.spacing(abs(center))
 
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)

@@ -22,9 +22,6 @@ LEFT_OUT = {
     "test_sample_weight_zero": PRIVATE,
     "test_k_means_function": "xkmeans has no k_means function",
 }
-EXPECTED_FAILURES = {
-    "test_kmeans_warns_less_centers_than_unique_points": "clusters are numbered by centre, so a spare is not the last",
-}
 
 # The suite is written for scikit-learn's settings, under which a warning is not an error.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
@@ -65,7 +62,7 @@ def dense_only(test):
 SUITE = load_suite()
 for name, test in inspect.getmembers(SUITE, inspect.isfunction):
     if name.startswith("test_") and name not in LEFT_OUT and dense_only(test):
-        globals()[name] = pytest.mark.xfail(name in EXPECTED_FAILURES, reason=EXPECTED_FAILURES.get(name, ""))(test)
+        globals()[name] = test
 del test
 
 

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
 
 import oracle
 import xkmeans
+from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
 from xkmeans._rows.budget import Store, memory_budget
 from xkmeans._rows.sources import Source, even_blocks
 

@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 import pytest
-from parity import TABLE, WEIGHTS, assert_same
 
 import xkmeans
+from parity import TABLE, WEIGHTS, assert_same
 from xkmeans._base.arrays import Space, space_of
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._kernels.portable import PortableKernels

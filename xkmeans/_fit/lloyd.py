@@ -116,6 +116,10 @@ def finish(partition: Partition, limits: Limits, descent: Descent, ordered: bool
     """
     partition.rounding = True
     centers = partition.rounded(partition.centers)
+    if ordered and partition.empty:  # Spare centres repeat the last one, so that the labels in use have no gaps.
+        values, spare = to_host(centers).copy(), to_host(partition.weights) == 0
+        values[spare] = max(values[~spare].tolist())
+        centers = partition.work.put(values)
     if not ordered and centers is partition.centers:
         return
     moved, _ = partition.move_to(partition.sort_by(centers) if ordered else centers)

@@ -51,6 +51,7 @@ class Scorer:
                 self.centers, unit = xp.astype(self.centers, xp.float64), UNIT
             self.kappa = dot_error(d, unit)
 
+    @np.errstate(over="ignore", under="ignore")  # An infinite ceiling puts every centre in doubt, as it should.
     def nearest(self, rows: Array, barred: Array | None) -> tuple[Array, Array, Array, Array | None]:
         """Labels, leads, which rows are in doubt, and for those the centres that may be nearest (rows by centres)."""
         xp, slack, metric = self.space.xp, self.screen.slack, self.metric
@@ -67,14 +68,14 @@ class Scorer:
         if self.kappa:  # Undo the lowering twice, with |c|^2 <= 2 |y|^2 + 2 cost for the unknown centre.
             cost = (xp.abs(cost) + 6 * self.kappa * norms) * (1 / max(1 - 4 * self.kappa, UNIT))
         upper = upper_distance(cost, margin, slack, metric)
-        ceiling = xp.clip(cost_to_beat(upper, margin, slack, metric), max=_FAR / 2)
+        ceiling = xp.minimum(cost_to_beat(upper, margin, slack, metric), self.space.full(1, _FAR / 2, xp.float32))
         contenders = scores <= ceiling - offset
         tagged = xp.astype(contenders, xp.float32)
         tagged *= self.tags
         labels = xp.astype((xp.max(tagged, axis=0) - _FAR) * (1 / _TAG_STEP), xp.int32)
         doubtful = xp.sum(tagged, axis=0) >= 2 * _FAR
         tagged += scores
-        second = xp.clip(xp.min(tagged, axis=0) + offset, min=0.0)
+        second = xp.maximum(xp.min(tagged, axis=0) + offset, self.space.zeros(1, xp.float32))
         leads = xp.where(doubtful, xp.zeros_like(upper), lower_distance(second, margin, slack, metric) - upper)
         labels, leads, doubtful = (self._fetch(each, m) for each in (labels, leads, doubtful))
         places = self.work.xp.nonzero(doubtful)[0]
@@ -83,12 +84,13 @@ class Scorer:
         contenders = xp.take(contenders, self._padded(places), axis=1).T
         return labels, leads, doubtful, self._fetch(contenders, places.shape[0])
 
+    @np.errstate(over="ignore", under="ignore")
     def within(self, rows: Array, costs: Array) -> Array:
         """Centres by rows: whether the reference cost may be below the row's in `costs`."""
         xp = self.space.xp
         scores, norms, margin = self._scores(rows)
         reach = self._padded(self.work.xp.astype(self.metric.root(costs) * self.screen.scale, self.work.xp.float32))
-        ceiling = cost_to_beat(xp.clip(reach, max=2.0**62), margin, self.screen.slack, self.metric)
+        ceiling = cost_to_beat(reach, margin, self.screen.slack, self.metric)
         offset = norms * (1 - self.kappa) if self.kappa else 0.0
         return self.work.put(scores <= ceiling - offset)[:, : rows.shape[0]]
 

@@ -64,7 +64,7 @@ def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     if metric.unit_rows:
         absolute += 8 * UNIT * scale
     relative = (2 * d + (32 if metric.p in (1, 2) else 1024)) * UNIT  # A general root and power round more.
-    return Screen(scale, origin, narrow, Slack(relative, 6 * UNIT, min(absolute, 2.0**62)))
+    return Screen(scale, origin, narrow, Slack(relative, 6 * UNIT, min(absolute, 2.0**90)))
 
 
 def dot_error(d: int, unit: float = UNIT) -> float:

@@ -1,0 +1,197 @@
+"""Everything but the plain fit, each beside what it is held against."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+from sklearn import cluster, metrics
+
+import xkmeans
+from bench.measure import duration, markdown, side_by_side, write
+from bench.tables import clustered, start_for
+
+
+def compare(work, ours, others, per=1, **options):
+    """A row for each of our calls, against the fastest of the others. Each call does the work `per` times."""
+    calls = {f"xkmeans {name}": call for name, call in ours.items()} | others
+    seconds = {name: timing.seconds / per for name, timing in side_by_side(calls, **options).items()}
+    rival = min(others, key=seconds.get)
+    for name in ours:
+        yield f"{work}{name and ', '}{name}", seconds[f"xkmeans {name}"], rival, seconds[rival]
+
+
+def lloyd(X, k, steps=50, **options):
+    return partial(xkmeans.kmeans, X, k, init=start_for(np.asarray(X), k), max_iter=steps, tol=0, **options)
+
+
+def inputs():
+    for n, d, k in [(1_000_000, 16, 64), (100_000, 256, 64)]:
+        whole = np.clip(clustered(n, d) * 12 + 128, 0, 255).astype(np.uint8)
+        X = whole.astype(np.float32)
+        ours = {
+            "KMeans": partial(xkmeans.KMeans(k, init=start_for(X, k), max_iter=50, tol=0).fit, X),
+            "pandas frame": lloyd(pd.DataFrame(X), k),
+            "column-major": lloyd(np.asfortranarray(X), k),
+            "uint8": lloyd(whole, k),
+            "weights": lloyd(X, k, sample_weight=np.random.default_rng(0).random(n)),
+        }
+        yield from compare(f"50 iterations, {n:,} x {d}, k={k}", ours, {"xkmeans on a plain array": lloyd(X, k)})
+
+
+def prediction():
+    X = clustered(1_000_000, 16)
+    ours, theirs = (kind(64, max_iter=2, random_state=0).fit(X[:9000]) for kind in (xkmeans.KMeans, cluster.KMeans))
+    for method in ("predict", "transform"):
+        calls = [partial(getattr(model, method), X) for model in (ours, theirs)]
+        yield from compare(f"{method}, 1,000,000 x 16, k=64", {"": calls[0]}, {"scikit-learn": calls[1]})
+    calls = [repeated(partial(model.predict, X[:1]), 500) for model in (ours, theirs)]
+    yield from compare("predict, one row", {"": calls[0]}, {"scikit-learn": calls[1]}, per=500)
+
+
+def repeated(call, times):
+    return lambda: [call() for _ in range(times)]
+
+
+def small():
+    X = clustered(200, 2, groups=5).astype(float)
+    for refine, n_init in [("auto", 10), (False, 1)]:
+        ours = repeated(partial(xkmeans.kmeans, X, 5, refine=refine, kernels="tuned"), 100)
+        theirs = repeated(partial(cluster.KMeans(5, n_init=n_init).fit, X), 100)
+        yield from compare(
+            "fit, 200 x 2, k=5", {f"refine={refine}": ours}, {f"scikit-learn n_init={n_init}": theirs}, per=100
+        )
+
+
+def other_metrics():
+    X = clustered(1_000_000, 16)
+    ours = {metric: lloyd(X, 64, metric=metric) for metric in ("cosine", "manhattan")}
+    yield from compare("an iteration, 1,000,000 x 16, k=64", ours, {"xkmeans Euclidean": lloyd(X, 64)}, per=50)
+
+
+def distances():
+    X, Y = clustered(20_000, 32).astype(float), clustered(2000, 32, seed=1).astype(float)
+    for metric, p in [
+        ("euclidean", {}),
+        ("cosine", {}),
+        ("manhattan", {}),
+        ("minkowski", {"p": 3}),
+        ("minkowski", {"p": 2.7}),
+    ]:
+        others = {
+            "SciPy": partial(cdist, X, Y, metric.replace("manhattan", "cityblock"), **p),
+            "scikit-learn": partial(metrics.pairwise_distances, X, Y, metric, **p),
+        }
+        ours = {f"{metric} {p.get('p', '')}".strip(): partial(xkmeans.pairwise_distances, X, Y, metric=metric, **p)}
+        yield from compare("pairwise_distances, 20,000 x 2,000 x 32", ours, others)
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:.0f} MB"
+
+
+def silhouette():
+    X = clustered(50_000, 16).astype(float)
+    labels = xkmeans.kmeans(X, 10, random_state=0).labels
+    for metric in ("euclidean", "manhattan"):
+        ours, theirs = (partial(library.silhouette_score, X, labels, metric=metric) for library in (xkmeans, metrics))
+        yield from compare(
+            "silhouette, 50,000 x 16", {f"{metric}, in {peak_megabytes(ours)}": ours}, {"scikit-learn": theirs}
+        )
+
+
+def choosing():
+    X = clustered(50_000, 10, groups=6).astype(float)
+
+    def loop():
+        return [metrics.silhouette_score(X, cluster.KMeans(k, random_state=0).fit_predict(X)) for k in range(2, 11)]
+
+    yield from compare(
+        "choose_k, 2..10, 50,000 x 10", {"": partial(xkmeans.choose_k, X, range(2, 11))}, {"scikit-learn loop": loop}
+    )
+    large = clustered(1_000_000, 16)
+    one = {"xkmeans fit at k=20": partial(xkmeans.kmeans, large, 20)}
+    yield from compare("choose_k, 2..20, 1,000,000 x 16", {"": partial(xkmeans.choose_k, large, range(2, 21))}, one)
+
+
+def threads():
+    for n, d, k in [(10_000_000, 16, 100), (200_000, 256, 512)]:
+        X = clustered(n, d)
+        memory = peak_megabytes(partial(xkmeans.kmeans, X, k))
+        work = f"20 iterations, {n:,} x {d}, k={k} (a default fit adds {memory} to {X.nbytes / 1e6:.0f} MB)"
+        yield from compare(
+            work,
+            {"two threads": lloyd(X, k, 20, n_threads=2)},
+            {"xkmeans on one": lloyd(X, k, 20, n_threads=1)},
+            patience=8,
+        )
+
+
+def _in_new_process(code, **environment):
+    """The numbers that the code prints. It has `clock`, which returns the seconds since it was last called."""
+    prelude = "import time\ndef clock(last=[time.perf_counter()]):\n last.append(time.perf_counter()); return last[-1] - last[-2]\n"
+    output = subprocess.check_output(
+        [sys.executable, "-W", "ignore", "-c", prelude + code], env=os.environ | environment
+    )
+    return list(map(float, output.split()))
+
+
+def start_up():
+    code = "import numpy, xkmeans; xkmeans.kmeans(numpy.random.rand(20000, 8), 4, kernels='tuned'); print(clock())"
+    with tempfile.TemporaryDirectory() as cache:
+        times = [_in_new_process(code, NUMBA_CACHE_DIR=cache)[0] for _ in range(4)]
+    yield "import and a default fit, later process", sorted(times[1:])[1], "xkmeans compiling", times[0]
+
+
+def narrow_vectors():
+    """Only meaningful on a processor with AVX-512."""
+    for n, d, k in [(1_000_000, 3, 64), (1_000_000, 16, 100), (50_000, 256, 512)]:
+        code = f"from bench.operations import *\nrun = lloyd(clustered({n}, {d}), {k})\nfor _ in range(4): clock(); run(); print(clock())"
+        narrow, wide = (
+            sorted(_in_new_process(code, **each)[1:])[1]
+            for each in ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}, {})
+        )
+        yield f"50 iterations, {n:,} x {d}, k={k}, AVX2 only", narrow, "xkmeans with AVX-512", wide
+
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        inputs,
+        prediction,
+        small,
+        other_metrics,
+        distances,
+        silhouette,
+        choosing,
+        threads,
+        start_up,
+        narrow_vectors,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m bench operations", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--out", type=Path, default=Path("bench/out"))
+    options, records, rows = parser.parse_args(), [], []
+    warnings.simplefilter("ignore")
+    for work, ours, rival, theirs in (row for name in options.only for row in PARTS[name]()):
+        records.append({"work": work, "seconds": ours, "against": rival, "its_seconds": theirs})
+        ratio = f"{theirs / ours:.1f}x as fast" if theirs >= ours else f"{ours / theirs:.2f}x as long"
+        rows.append([work, duration(ours), f"{rival}: {duration(theirs)}", ratio])
+        print(*rows[-1], sep="; ", flush=True)
+    write(options.out, "operations", records, markdown(["work", "xkmeans", "against", "ratio"], rows))

@@ -1,0 +1,94 @@
+"""The tables that benchmarks run on."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    make: Callable[[], np.ndarray]
+    k: int
+    dtype: str = "float32"
+    metric: str = "euclidean"
+
+    def rows(self):
+        return np.ascontiguousarray(self.make(), self.dtype)
+
+    def title(self, X):
+        metric = "" if self.metric == "euclidean" else f", {self.metric}"
+        return f"{self.name} {len(X):,} x {X.shape[1]}, k={self.k}, {self.dtype}{metric}"
+
+
+def clustered(n, d, groups=100, seed=0):
+    """Overlapping groups of unequal size that span up to ten dimensions, with noise in all."""
+    rng, depth = np.random.default_rng(seed), min(d, 10)
+    shares = rng.gamma(2, size=groups)
+    hidden = rng.normal(0, 2, (groups, depth))[rng.choice(groups, n, p=shares / shares.sum())]
+    hidden += rng.standard_normal((n, depth), np.float32)
+    X = hidden.astype(np.float32) @ rng.normal(0, depth**-0.5, (depth, d)).astype(np.float32)
+    X += 0.4 * rng.standard_normal((n, d), np.float32)
+    return X
+
+
+def noise(n, d, seed=0):
+    return np.random.default_rng(seed).random((n, d), np.float32)
+
+
+def start_for(X, k):
+    """The same k distinct rows for every contender."""
+    rng = np.random.default_rng(0)
+    return rng.permutation(np.unique(X[rng.choice(len(X), min(len(X), 20 * k + 1000), replace=False)], axis=0))[:k]
+
+
+def own_table(path):
+    """A user's .npy file, or the complete rows of the number columns of a CSV or Parquet file."""
+    if path.suffix == ".npy":
+        return np.load(path)
+    import pandas as pd
+
+    frame = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
+    return frame.select_dtypes("number").dropna().to_numpy(float)
+
+
+def _public(name, standardised=False):
+    X = np.load(Path(os.environ["XKMEANS_DATA"], "tables", f"{name}.npz"))["X"].astype(float)
+    return (X - X.mean(axis=0)) / np.maximum(X.std(axis=0), 1e-9) if standardised else X
+
+
+def real_cases():
+    if not os.environ.get("XKMEANS_DATA"):
+        print("Public tables are skipped: XKMEANS_DATA does not name their folder.", file=sys.stderr)
+        return []
+    return [
+        Case("flights", partial(_public, "flights", True), 8, "float64"),
+        Case("flights", partial(_public, "flights", True), 100),
+        Case("pixels", partial(_public, "pixels_coffee"), 64),
+        Case("cities", partial(_public, "cities"), 500, "float64"),
+        Case("covertype", partial(_public, "covertype50k", True), 50),
+        Case("mnist", partial(_public, "mnist"), 64),
+        Case("tokens", partial(_public, "token_vectors"), 512),
+    ]
+
+
+def synthetic_cases():
+    return [Case("clustered", partial(clustered, 1_000_000, 16), 100), Case("noise", partial(noise, 200_000, 32), 64)]
+
+
+def random_cases(count, seed):
+    """Log-uniform n, d and k. A draw is repeated if the table passes 1 GB or scikit-learn would take minutes."""
+    rng, cases = np.random.default_rng(seed), []
+    while len(cases) < count:
+        n, d, k = np.exp(rng.uniform(np.log([1000, 1, 2]), np.log([5e6, 1537, 4097]))).astype(int).tolist()
+        if k <= n // 4 and n * d <= 1.2e8 and n * (d + 16) * k <= 2e10:
+            kind = (clustered, noise)[rng.integers(2)]
+            cases.append(
+                Case(kind.__name__, partial(kind, n, d, seed=len(cases)), k, str(rng.choice(["float32", "float64"])))
+            )
+    return cases
