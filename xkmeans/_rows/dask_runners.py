@@ -11,7 +11,7 @@ from dask.base import get_scheduler
 
 from xkmeans._kernels.dispatch import default_threads
 
-_GROUP_BYTES = 1 << 28  # A task's chunks are all in memory at once.
+GROUP_BYTES = 1 << 28  # A task's chunks are all in memory at once.
 
 Call = tuple[Any, ...]  # a function and its arguments, among which chunks are held results or lists of them
 
@@ -32,7 +32,7 @@ class LocalRunner:
 
     def groups(self, chunks: dict[int, Any], sizes: list[int]) -> list[list[int]]:
         """The chunks that each task of a pass will take."""
-        return list(_grouped(chunks, sizes, min(_GROUP_BYTES, self.budget // 4 // self.slots), self.slots))
+        return list(_grouped(chunks, sizes, min(GROUP_BYTES, self.budget // 4 // self.slots), self.slots))
 
     @property
     def slots(self) -> int:
@@ -78,7 +78,7 @@ class ClusterRunner(LocalRunner):
         return [
             group
             for worker, numbers in by_worker.items()
-            for group in _grouped(numbers, sizes, _GROUP_BYTES, threads.get(worker, 1))
+            for group in _grouped(numbers, sizes, GROUP_BYTES, threads.get(worker, 1))
         ]
 
     def threads(self, tasks: int) -> int:
