@@ -189,14 +189,20 @@ def estimate(scale):
     """The costs behind the estimate for 10 billion rows of 16 float32 columns on 64 workers of one thread."""
     from xkmeans._rows.dask_runners import GROUP_BYTES, ClusterRunner
 
-    n, calls = int(10e6 * scale), 500
+    n, calls, spent, step = int(10e6 * scale), 500, [], ClusterRunner.step
+
+    def timed_step(runner, work):
+        seconds, result = timed(lambda: step(runner, work), runs=1)
+        spent.append(seconds)
+        return result
+
     with two_workers() as client:
         X = on_workers(n, 16, 64)
-        seconds, _ = timed(lambda: fit(X), runs=4)
-        with mock.patch.object(ClusterRunner, "step", autospec=True, side_effect=ClusterRunner.step) as step:
+        fit(X)
+        with mock.patch.object(ClusterRunner, "step", timed_step):
             fit(X)
         idle, _ = timed(lambda: ClusterRunner(client).step((divmod, call, 1) for call in range(calls)))
-    per_row, per_task, passes = 2 * seconds / n, idle / (2 * calls), step.call_count
+    per_row, per_task, passes = 2 * sum(spent) / n, idle / (2 * calls), len(spent)
     tasks = 2 * math.ceil(1e10 * 64 / GROUP_BYTES)
     rows, scheduling = 1e10 * per_row / 64, passes * tasks * per_task
     print(f"     a row costs one worker {per_row * 1e9:.0f} ns over {passes} passes; a task, {per_task * 1e3:.2f} ms")

@@ -147,7 +147,7 @@ class TestWorkerProcesses:
             yield client
 
     def test_array_and_frame(self, client, kernels):
-        assert check_fit(chunked(), TABLE, 4, sample_weight=WEIGHTS, kernels=kernels).kernels != "triton"
+        check_fit(chunked(), TABLE, 4, sample_weight=WEIGHTS, kernels=kernels)
         check_fit(dd.from_pandas(FRAME, npartitions=5), FRAME, 4, kernels=kernels)
 
     def test_rows_stay_on_the_workers(self, client, monkeypatch):

@@ -110,6 +110,13 @@ def test_refusals(name):
         assert make(name, 3).fit([[1], [1], [1], [5], [5], [5]]).inertia_ == 0
 
 
+@both
+def test_centres_set_by_hand_predict(name):
+    model = make(name)
+    model.cluster_centers_ = X[:4]
+    np.testing.assert_array_equal(model.predict(X), oracle.nearest(X, X[:4]))
+
+
 def test_kmeans_follows_sklearn_from_the_same_start():
     ours, theirs = (module.KMeans(7, init=X[:7], n_init=1).fit(X) for module in (xkmeans, cluster))
     np.testing.assert_array_equal(ours.labels_, theirs.labels_)

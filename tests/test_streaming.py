@@ -199,8 +199,9 @@ def test_bad_files(npy, parquet, tmp_path):
     refused(tmp_path / "x.npy", "not a whole .npy file")
     refused(parquet(FRAME.assign(town="Oslo")), "column 'town' is")
     refused(parquet(FRAME[:0]), "is empty")
-    (tmp_path / "x.csv").write_text("a,b\n1,2\n")
-    refused(tmp_path / "x.csv", "x.csv cannot be read as one Parquet table")
+    os.truncate(parquet(FRAME), 1000)
+    refused(tmp_path / "x.parquet", "x.parquet cannot be read as one Parquet table")
+    refused("x.csv", "use xkmeans.cluster_table")
     for wrong, match in ((-1, "has more"), (1, "has 17,500")):
         source = Pieces(TABLE)
         source.n += wrong
@@ -224,6 +225,12 @@ def test_parquet_folder_in_natural_order_without_its_index(tmp_path):
 def test_parquet_partition_keys_are_columns(parquet):
     frame = pd.DataFrame({"x": np.arange(12.0), "year": np.repeat([9, 10, 11], 4)})
     assert check_fit(parquet(frame, partition_cols=["year"]), frame, 2).columns == ("x", "year")
+
+
+def test_parquet_partition_keys_that_the_files_hold_too(tmp_path):
+    frame = pytest.importorskip("polars").DataFrame({"year": np.repeat([9, 10, 11], 4), "x": np.arange(12.0)})
+    frame.write_parquet(tmp_path / "a=b", partition_by="year")
+    assert check_fit(tmp_path / "a=b", frame, 2).columns == ("year", "x")
 
 
 def test_parquet_numbers_of_every_kind(tmp_path):

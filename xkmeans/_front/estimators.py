@@ -50,7 +50,10 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     }
     cluster_centers_: Array
     labels_: Array
-    _metric: Metric
+
+    @property
+    def _metric(self) -> Metric:
+        return Metric()
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return the label of each row."""
@@ -205,12 +208,17 @@ class KMeans(_Centers):
             fit = fit_rows(rows, options, _generator(self.random_state))
         self.cluster_centers_, self.labels_, self.inertia_ = fit.centers, fit.labels, fit.inertia
         self.n_iter_, self.stop_reason_, self.history_ = fit.n_iter, fit.stop_reason, fit.history
-        self.restarts_, self._metric = fit.restarts, metric
+        self.restarts_, self._fitted_metric = fit.restarts, metric
         if self.verbose:
             self._narrate()
         if problem := complaint(fit):
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
         return self
+
+    @property
+    def _metric(self) -> Metric:
+        """That of the fit, or of the parameters where `cluster_centers_` was set by hand."""
+        return getattr(self, "_fitted_metric", None) or Metric.named(self.metric, self.p, self.center)
 
     def _narrate(self) -> None:
         """The last descent, in the lines that readers of scikit-learn's log look for."""
@@ -239,7 +247,6 @@ class MiniBatchKMeans(_Centers):
         "init_size": [_COUNT, None],
         "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
     }
-    _metric = Metric()
     _learner: Learner
 
     def __init__(

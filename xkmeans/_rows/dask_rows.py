@@ -123,6 +123,13 @@ class DaskRows(Rows):
         graph = HighLevelGraph.from_collections(name, layer, [self._table])
         return da.Array(graph, name, (tuple(lengths), *((size,) for size in meta.shape[1:])), meta=meta)
 
+    def __exit__(self, *outcome: Any) -> None:
+        """Let go of the workers' memory now, even if a traceback keeps this object."""
+        self._held = []
+        for name in ("_chunks", "_groups"):
+            self.__dict__.pop(name, None)
+        super().__exit__(*outcome)
+
     def _step(self, calls: Any) -> list[Any]:
         """Run a task for each group, and return the results of its blocks in the table's order."""
         self._held, results = self._runner.step(calls)

@@ -81,6 +81,8 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
     path = Path(X).expanduser()
     if path.suffix.lower() == ".npy" and not path.is_dir():
         return ArraySource(map_npy(path))
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise ValueError(f"A path as X must be .npy or Parquet. For {path}, use xkmeans.cluster_table.")
     from xkmeans._rows.parquet import ParquetSource
 
     return ParquetSource(path, columns)

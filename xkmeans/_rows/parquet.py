@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -29,13 +30,12 @@ class ParquetTable:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not Path(path).exists():
             raise FileNotFoundError(f"There is no file or folder {os.fspath(path)}.")
+        root = Path(path).absolute()
         with _naming(path):
-            folder = {"partitioning": "hive"} if Path(path).is_dir() else {}
-            dataset = ds.dataset(Path(path).absolute(), format="parquet", **folder)
-        parts = sorted(dataset.get_fragments(), key=lambda part: _natural(part.path))
-        if not parts:
+            files = sorted(ds.dataset(root, format="parquet", schema=pa.schema([])).files, key=_natural)
+        if not files:
             raise ValueError(f"{os.fspath(path)} holds no Parquet files.")
-        self._files = {part.path: ds.get_partition_keys(part.partition_expression) for part in parts}
+        self._files = {file: _folder_keys(Path(file).relative_to(root)) for file in files}
         self.n, schemas = 0, []
         for file in self._files:
             with _naming(file), pq.ParquetFile(file) as reader:
@@ -45,9 +45,11 @@ class ParquetTable:
         self.index_columns = {name for name in indexes if isinstance(name, str)}
         for file, schema in zip(self._files, schemas, strict=True):
             if odd := sorted((set(schema.names) ^ set(schemas[0].names)) - self.index_columns):
-                raise ValueError(f"{parts[0].path} and {file} do not both have the columns {odd}.")
+                raise ValueError(f"{files[0]} and {file} do not both have the columns {odd}.")
+        names = dict.fromkeys(name for keys in self._files.values() for name in keys if name not in schemas[0].names)
+        keys = pa.schema([(name, _key_type([each.get(name) for each in self._files.values()])) for name in names])
         with _naming(path):
-            self.schema: pa.Schema = pa.unify_schemas([*schemas, dataset.schema], promote_options="permissive")
+            self.schema: pa.Schema = pa.unify_schemas([*schemas, keys], promote_options="permissive")
 
     def batches(self, rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order, at most `rows` at a time, with the named columns in the types of `schema`."""
@@ -59,7 +61,7 @@ class ParquetTable:
                     arrays = [
                         batch[field.name].cast(field.type, safe=False)
                         if field.name in stored
-                        else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
+                        else pa.repeat(pa.scalar(keys.get(field.name), pa.string()).cast(field.type), len(batch))
                         for field in schema
                     ]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -86,6 +88,17 @@ class ParquetSource(Source):
         floats = pa.schema([(name, pa.from_numpy_dtype(self.dtype)) for name in self._names])
         for batch in self.table.batches(min(rows, batch_rows(self.d)), self._names):
             yield np.asarray(batch.cast(floats, safe=False).to_tensor(null_to_nan=True))
+
+
+def _folder_keys(file: Path) -> dict[str, str]:
+    """The values that `key=value` folders give a file's rows, but for missing ones."""
+    pairs = (map(unquote, folder.split("=", 1)) for folder in file.parent.parts if "=" in folder)
+    return {name: value for name, value in pairs if value != "__HIVE_DEFAULT_PARTITION__"}
+
+
+def _key_type(values: list[str | None]) -> pa.DataType:
+    whole = all(value is None or re.fullmatch(r"-?[0-9]{1,18}", value) for value in values)
+    return pa.int64() if whole else pa.string()
 
 
 def _natural(path: str) -> list[str | int]:
