@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 import tempfile
 import tracemalloc
 from decimal import Decimal
@@ -138,10 +140,11 @@ def test_memory_stays_within_the_budget_and_no_file_is_left(dtype, npy, tmp_path
     path, budget = npy(X), 6_000_000
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     expected = xkmeans.kmeans(X, 3, random_state=0, kernels="tuned", sample_weight=2)
+    expected.transform(X[:9], kernels="tuned")  # Compiling takes memory too.
     tracemalloc.start()
     try:
         fit = xkmeans.kmeans(path, 3, random_state=0, kernels="tuned", sample_weight=2, memory=budget)
-        distances = fit.transform(path, memory=budget)
+        distances = fit.transform(path, kernels="tuned", memory=budget)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -165,6 +168,23 @@ def test_a_full_disk_is_explained(npy, monkeypatch):
 )
 def test_budget_sizes(text, size):
     assert memory_budget(text) == size
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps allocated memory")
+def test_the_default_budget_fits_what_a_capped_process_has_left(parquet):
+    script = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
+import numpy as np
+from xkmeans._rows.budget import memory_budget
+from xkmeans._rows.opening import as_source
+source = as_source({str(parquet(FRAME))!r})
+budget = memory_budget(None)
+rows = list(source.blocks(1000))
+print(len(np.empty(3 * budget, np.uint8)))
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert int(run.stdout) > 10**7
 
 
 @pytest.mark.parametrize("memory", ["lots", "2", "-1GB", "1,5GB", 0, 512, True, float("nan"), [1]])

@@ -22,7 +22,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 def memory_budget(memory: Any) -> int:
     """A user's `memory` in bytes. None is a quarter of what this process may use."""
     if memory is None:
-        return _usable_memory() // 4
+        return max(LEAST_BUDGET, _usable_memory() // 4)
     size = math.nan
     if isinstance(memory, str) and (match := _SIZE.fullmatch(memory)):
         number, prefix, binary = match.groups()
@@ -37,13 +37,17 @@ def memory_budget(memory: Any) -> int:
 
 
 def _usable_memory() -> int:
-    """The least of the machine's memory, the container's limit and the process's."""
+    """The least of the machine's memory, the container's limit, and what is left of the process's."""
     if sys.platform == "win32":
         return 4 << 30
     import resource
 
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    for kind, field in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
+        limit = resource.getrlimit(kind)[0]
+        with suppress(OSError):  # These count what is merely reserved, and Arrow's allocator reserves a gibibyte.
+            limit -= int(Path("/proc/self/statm").read_text().split()[field]) * resource.getpagesize()
+        limits.append(limit)
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
