@@ -83,6 +83,11 @@ def test_predict_computes_nothing_until_asked():
     np.testing.assert_array_equal(dask.compute(*lazy), [fit.labels] * 2)
 
 
+def test_auto_leaves_chunks_where_they_are(monkeypatch):
+    monkeypatch.setattr("xkmeans._kernels.dispatch._gpu_pays", lambda *arguments: True)
+    assert xkmeans.kmeans(chunked(), 2, backend="auto").backend == "numpy"
+
+
 def test_choose_k():
     chosen, whole = (xkmeans.choose_k(X, range(2, 6), sample_weight=2, random_state=0) for X in (chunked(), TABLE))
     assert_same(chosen.best, whole.best)

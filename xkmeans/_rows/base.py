@@ -74,6 +74,11 @@ class Rows(ABC):
         explain_full_gpu(error)
 
 
+def work_of(n: int, d: int, reach: float) -> float:
+    """The multiply-adds of a call that compares each row with `reach` centres."""
+    return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.
+
+
 def explain_full_gpu(error: BaseException | None) -> None:
     """Raise a `MemoryError` that says what to do, if `error` is the GPU's own."""
     if is_gpu_out_of_memory(error):

@@ -18,11 +18,13 @@ from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block, Tally
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._rows import dask_tasks as tasks
-from xkmeans._rows.base import Rows, T
+from xkmeans._rows.base import Rows, T, work_of
 from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.dask_runners import active_runner
 from xkmeans._rows.sources import checked_weights
 from xkmeans._rows.survey import Survey, join_surveys, survey_block
+
+_USUAL_CHUNK = 100_000  # rows, as a guess at the work before sizes are known
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class DaskRows(Rows):
         self._table, example, self._known = _describe(X, columns)
         self.d, self.dtype, self.columns = example.values.shape[1], example.dtype, example.columns
         self.home, self._example = example.space, example.values
-        work = (math.inf if self._known is None else sum(self._known)) * (self.d + 16) * reach
+        work = work_of(sum(self._known or [_USUAL_CHUNK * self._table.npartitions]), self.d, reach)
+        if engine.backend == "auto":  # A GPU here says nothing of the workers', so each chunk stays where it is.
+            engine = replace(engine, backend=None)
         self.space = engine.place(example.values, work)
         self._runner = active_runner(X, memory_budget(engine.memory))
         self.kernels = engine.kernels_for(example.values, self.space, metric, work)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, Space, to_host
+from xkmeans._base.arrays import HOST, Space, to_host
 from xkmeans._base.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.dispatch import Engine, fits_gpu
-from xkmeans._rows.base import Rows, explain_full_gpu
+from xkmeans._rows.base import Rows, explain_full_gpu, work_of
 from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.memory import MemoryRows
 from xkmeans._rows.sources import ArraySource, Source, checked_weights, map_npy
@@ -34,9 +34,9 @@ def open_rows(
         memory_budget(engine.memory)
 
     matrix = as_matrix(X, "X", columns)
-    values = matrix.values
-    to_gpu = matrix.space.on_cpu and engine.place(values, _work(values, reach)).name == "cupy"
-    if not to_gpu or (engine.memory is None and fits_gpu(values.nbytes, values.shape[0])):
+    values, (n, d) = matrix.values, matrix.values.shape
+    to_gpu = matrix.space.on_cpu and engine.place(values, work_of(n, d, reach)).name == "cupy"
+    if not to_gpu or (engine.memory is None and fits_gpu(values.nbytes, n)):
         try:
             return _hold(matrix, metric, engine, reach, weights, X, "X")
         except MemoryError:
@@ -89,11 +89,12 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
 
 
 def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, name: str) -> MemoryRows:
-    work = _work(matrix.values, reach)
+    n, d = matrix.values.shape
+    work = work_of(n, d, reach)
     space = engine.place(matrix.values, work)
     kernels = engine.kernels_for(matrix.values, space, metric, work)  # This makes the array's GPU the current one.
     try:
-        weights = as_weights(weights, X, matrix.values.shape[0], space.workspace)
+        weights = as_weights(weights, X, n, space.workspace)
         return MemoryRows(matrix, space, kernels, weights, name)
     except BaseException as error:
         kernels.close()
@@ -109,13 +110,8 @@ def _stream(
     check_shape((source.n, source.d), "X")
     weights = None if weights is None else checked_weights(weights, source.n, X)
     outline = np.broadcast_to(source.dtype(1), (source.n, source.d))
-    work = _work(outline, reach)
+    work = work_of(source.n, source.d, reach)
     route = Route.plan(source, engine.place(outline, work), budget, may_stay=engine.memory is None and home is None)
     example = next(source.blocks(route.stride)) if isinstance(source, ArraySource) else outline[:1].copy()
     kernels = engine.kernels_for(example, route.space, metric, work)
     return StreamedRows(source, route, kernels, weights, budget, home or HOST)
-
-
-def _work(values: Array, reach: float) -> float:
-    n, d = values.shape
-    return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.
