@@ -1,6 +1,6 @@
 """Time the command line as whole processes, beside the pandas and scikit-learn script that does the same.
 
-    python bench/command_line.py [--rows N] [--repeats N]
+    python -m bench command-line [--rows N] [--repeats N]
 
 The first run starts with an empty Numba cache, as after an install. The exit status is 1 if a target is missed.
 """

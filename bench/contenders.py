@@ -73,12 +73,17 @@ def _fastkmeanspp(X, start, metric):
     return run
 
 
-def _flashlib(X, start, metric):
-    from bench.gpu import flashlib_lloyd
+def flashlib_lloyd(rows, start, steps):
+    """It overwrites its start, so it gets a copy."""
+    options = {"max_iters": steps, "tol": 0.0, "init_centroids": start[None].clone()}
+    _, centers, taken = import_module("flashlib").flash_kmeans(rows, len(start), **options)
+    return to_host(centers).reshape(start.shape), int(taken)
 
+
+def _flashlib(X, start, metric):
     rows, first = (import_module("torch").asarray(each, device="cuda").float() for each in (X, start))
     to_host(rows[:1])
-    return lambda steps: (to_host(flashlib_lloyd(rows, first, steps)), steps)
+    return partial(flashlib_lloyd, rows, first)
 
 
 def ours():

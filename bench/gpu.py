@@ -1,7 +1,7 @@
 """Check and time xkmeans on a GPU, beside flashlib, plain PyTorch and the CPU. Ends within eight minutes.
 
-    python bench/gpu.py [--out gpu.json]
-    python bench/gpu.py --tiny    # without a GPU: the same steps on toy sizes, in Triton's interpreter
+    python -m bench gpu [--out gpu.json]
+    python -m bench gpu --tiny    # without a GPU: the same steps on toy sizes, in Triton's interpreter
 
 It needs CuPy, Triton and the `test` extra, and no network. PyTorch and flashlib are timed if they are installed.
 Each case runs in a process of its own, so one that crashes or overruns costs only its remaining rows.
@@ -25,6 +25,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 import xkmeans  # noqa: E402
+from bench.contenders import flashlib_lloyd  # noqa: E402
 from xkmeans._base.arrays import slices, to_host  # noqa: E402
 from xkmeans._base.metrics import Metric  # noqa: E402
 from xkmeans._fit.partition import Partition  # noqa: E402
@@ -166,9 +167,7 @@ class Bench:
 
 
 def flashlib_descent(X, centers, iterations):
-    from flashlib import flash_kmeans
-
-    return int(flash_kmeans(X, len(centers), max_iters=iterations, tol=0.0, init_centroids=centers[None])[2])
+    return flashlib_lloyd(X, centers, iterations)[1]
 
 
 def torch_descent(X, centers, iterations):

@@ -139,13 +139,18 @@ def threads():
         )
 
 
+CLOCK = """
+import time
+def clock(readings=[time.perf_counter()]):
+    readings.append(time.perf_counter())
+    return readings[-1] - readings[-2]
+"""
+
+
 def _in_new_process(code, **environment):
     """The numbers that the code prints. It has `clock`, which returns the seconds since it was last called."""
-    prelude = "import time\ndef clock(last=[time.perf_counter()]):\n last.append(time.perf_counter()); return last[-1] - last[-2]\n"
-    output = subprocess.check_output(
-        [sys.executable, "-W", "ignore", "-c", prelude + code], env=os.environ | environment
-    )
-    return list(map(float, output.split()))
+    command = [sys.executable, "-W", "ignore", "-c", CLOCK + code]
+    return list(map(float, subprocess.check_output(command, env=os.environ | environment).split()))
 
 
 def start_up():
@@ -158,7 +163,8 @@ def start_up():
 def narrow_vectors():
     """Only meaningful on a processor with AVX-512."""
     for n, d, k in [(1_000_000, 3, 64), (1_000_000, 16, 100), (50_000, 256, 512)]:
-        code = f"from bench.operations import *\nrun = lloyd(clustered({n}, {d}), {k})\nfor _ in range(4): clock(); run(); print(clock())"
+        code = f"from bench.operations import *\nrun = lloyd(clustered({n}, {d}), {k})\n"
+        code += "for _ in range(4): clock(); run(); print(clock())"
         narrow, wide = (
             sorted(_in_new_process(code, **each)[1:])[1]
             for each in ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}, {})

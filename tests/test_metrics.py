@@ -2,7 +2,7 @@
 
 import warnings
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, cycle
 
 import numpy as np
 import pytest
@@ -102,14 +102,13 @@ def test_the_cost_never_rises_and_the_history_is_true(kernels, metric, p):
         assert xkmeans.kmeans(X, 14, max_iter=2, **options).inertia == pytest.approx(fit.history[1], rel=1e-10)
 
 
-def test_the_textbook_variant_stops_on_a_cycle():
-    reasons = set()
-    for seed in range(150):
-        X = np.random.default_rng(seed).standard_cauchy((30, 3))
-        fit = xkmeans.kmeans(X, 3, metric="manhattan", center="mean", init=X[:3], tol=0)
-        np.testing.assert_array_equal(fit.labels, oracle.nearest(X, fit.centers, "manhattan"))
-        reasons.add(fit.stop_reason)
-    assert reasons == {"converged", "cycle"}
+def test_the_textbook_variant_stops_on_a_cycle(monkeypatch):
+    """Real cycles are too rare to find by search, so the update is made to swing between two answers."""
+    answers = cycle(np.array([[[0.0], [3]], [[2.0], [5]]]))
+    monkeypatch.setattr("xkmeans._fit.lloyd.best_centers", lambda partition: next(answers))
+    X = np.arange(6.0)[:, None]
+    fit = xkmeans.kmeans(X, 2, metric="manhattan", center="mean", init=X[4:])
+    assert (fit.stop_reason, fit.n_iter, fit.labels.tolist()) == ("cycle", 3, [0, 0, 1, 1, 1, 1])
 
 
 @pytest.mark.parametrize(("metric", "p"), METRICS)

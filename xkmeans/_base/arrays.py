@@ -59,7 +59,7 @@ class Space:
             return array if dtype is None else self.xp.astype(array, dtype, copy=False)
         array = to_host(array)
         if self.name == "torch":  # It takes neither read-only memory nor negative strides.
-            array = np.require(array, requirements="CW")
+            array = np.require(array, requirements=["C", "W"])
         if dtype is None and array.dtype == np.float64:
             dtype = self.widest_float
         return self.xp.asarray(array, dtype=dtype, device=self.device)

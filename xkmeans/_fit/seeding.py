@@ -133,7 +133,7 @@ def random_rows(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
     size = 4 * k + 256
     pool = (Sample.whole(rows) if rows.n <= 2 * size else sample_by_weight(rows, size, rng)).rows
     chances = weights_of(pool) / weights_of(pool).sum()
-    drawn = rng.choice(pool.n, min(k, np.count_nonzero(chances)), replace=False, p=chances)
+    drawn = rng.choice(pool.n, min(k, int(np.count_nonzero(chances))), replace=False, p=chances)
     return centers_at(pool, np.resize(drawn, k))  # A repeated centre is empty, and so gets repaired.
 
 

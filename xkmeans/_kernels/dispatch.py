@@ -2,8 +2,9 @@
 
 import os
 import sys
+import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,10 +16,9 @@ from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.gpu import cuda, device
 from xkmeans._kernels.portable import PortableKernels
 
-# Work is counted in multiply-adds. The portable kernels do this much in the time that a compile takes, or less.
-_PATIENCE = 1e10
-_WORK_PER_CALL = 1e8  # what even the smallest call costs them
-_waited = [0.0]
+# Work is counted in multiply-adds. Kernels are compiled for a call of this much, or once smaller calls have
+# spent these seconds in the portable ones. Results are the same either way.
+_WORTH_COMPILING, _PATIENCE = 1e10, 2.0
 # What a CPU does while CUDA starts, while a small job waits for its launches, and while a byte goes to the GPU.
 _GPU_START, _GPU_CALL, _GPU_BYTE = 2e11, 5e9, 30
 _GPU_SCRATCH = 3 << 29  # bytes: work lists, and the temporaries of a slab
@@ -55,34 +55,44 @@ class Engine:
         if cuda.is_cuda(space):
             return device.open_kernels(metric, space, self.kernels)
         if self.kernels != "portable" and space is HOST:
-            tuned = replace(self, n_threads=self.n_threads or default_threads())._numba_kernels(X, metric, work)
-            if tuned is not None:
-                return tuned
-        elif self.kernels == "tuned":
+            return self._numba_kernels(X, metric, work)
+        if self.kernels == "tuned":
             raise ValueError(
                 f"There are no tuned kernels for {space.name} arrays on {space.device}; use kernels='auto'."
             )
         return PortableKernels(metric, space)
 
-    def _numba_kernels(self, X: Array, metric: Metric, work: float) -> Kernels | None:
+    def _numba_kernels(self, X: Array, metric: Metric, work: float) -> Kernels:
         X = to_host(X if space_of(X).on_cpu else X[:1, :1])  # A view, or a cell that stands for a row-major copy.
         layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
         variant = f"f{X.itemsize}{layout}{metric.p:g}"
-        ready = readiness.is_ready(variant)
-        if self.kernels == "auto" and not ready:
-            _waited[0] += work + _WORK_PER_CALL
-            if _waited[0] < _PATIENCE:
-                return None
-        module = _import_numba_kernels() if self.kernels == "auto" else _import_numba_kernels.__wrapped__(required=True)
+        can_wait = self.kernels == "auto" and work < _WORTH_COMPILING and _StandIn.seconds < _PATIENCE
+        if can_wait and not readiness.is_ready(variant):
+            return _StandIn(metric)
+        module = _import_numba_kernels(required=self.kernels == "tuned")
         if module is None:
-            return None
-        kernels: Kernels = module.NumbaKernels(metric, self.n_threads)
+            return PortableKernels(metric, HOST)
+        kernels: Kernels = module.NumbaKernels(metric, self.n_threads or default_threads())
         readiness.note_ready(variant, module.cache_folder())
         return kernels
 
 
+class _StandIn(PortableKernels):
+    """The portable kernels in place of ones that are not compiled yet. The class adds up the time that they take."""
+
+    seconds = 0.0
+
+    def __init__(self, metric: Metric) -> None:
+        super().__init__(metric, HOST)
+        self._since = time.perf_counter()
+
+    def close(self) -> None:
+        since, self._since = self._since, time.perf_counter()
+        _StandIn.seconds += self._since - since
+
+
 @cache
-def _import_numba_kernels(required: bool = False) -> Any:
+def _import_numba_kernels(required: bool) -> Any:
     try:
         from xkmeans._kernels.cpu import kernels
     except ImportError as error:

@@ -87,7 +87,6 @@ class Scorer:
     @np.errstate(over="ignore", under="ignore")
     def within(self, rows: Array, costs: Array) -> Array:
         """Centres by rows: whether the reference cost may be below the row's in `costs`."""
-        xp = self.space.xp
         scores, norms, margin = self._scores(rows)
         reach = self._padded(self.work.xp.astype(self.metric.root(costs) * self.screen.scale, self.work.xp.float32))
         ceiling = cost_to_beat(reach, margin, self.screen.slack, self.metric)

@@ -52,7 +52,7 @@ class NumbaKernels:
 
     def __init__(self, metric: Metric, n_threads: int) -> None:
         self.metric, self.kind, self.team = metric, kind_of(metric.p), Team(n_threads)
-        self._term_work = 1 if metric.p == 2 else 2 * int(metric.p).bit_length() if metric.p % 1 == 0 else 400
+        self._term_work = 1 if metric.p == 2 else 2 * int(metric.p).bit_length() if metric.p % 1 == 0 else 60
         self._shape = (0, 0)
         self._desks: dict[int, tuple[Desk, Ledger]] = {}
         self._tallies: dict[int, np.ndarray] = {}

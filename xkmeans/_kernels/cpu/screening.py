@@ -79,7 +79,7 @@ def load_tile(metric: Metric, table: Any, rows: Memory, panel: Any, desk: Any) -
         scale = row_factors(table.factors, indices, panel.scale.to(table.factors.kind)).to(panel.scale.kind)
         norms = Variable((table.X.shape[1].to(F32) * TINY).splat(LANES))
         for first, [columns] in for_columns((table.X, indices)):
-            terms = []
+            terms: list[Value] = []
             for offset, column in enumerate(columns):
                 image = fma(column.to(scale.kind), scale, 0.0 - panel.origin[first + offset]).to(F32)
                 desk.tile[(first + offset) * TILE + part] = image
@@ -281,13 +281,13 @@ def pick_winners(metric: Metric, form: Value, panel: Any, d: Value, listed: Memo
     states = [(Variable(infinity), Variable(infinity), Variable(constant(0, I32, LANES))) for _ in _PARTS]
     for place in steps(0, count):
         label = listed[place]
-        for part, (best, second, winner) in zip(_PARTS, states, strict=True):
-            score = desk.scores.load(place * TILE + part, LANES)
+        for at, (best, second, winner) in zip(_PARTS, states, strict=True):
+            score = desk.scores.load(place * TILE + at, LANES)
             winner.value = where(score < best.value, label, winner.value)
             second.value = least(most(score, best.value), second.value)
             best.value = least(best.value, score)
-    for part, (best, second, winner) in zip(_PARTS, states, strict=True):
-        desk.winners[part], desk.lanes[UPPER + part], desk.lanes[LEAD + part] = winner.value, best.value, second.value
+    for at, (best, second, winner) in zip(_PARTS, states, strict=True):
+        desk.winners[at], desk.lanes[UPPER + at], desk.lanes[LEAD + at] = winner.value, best.value, second.value
 
     slack, kappa, doubts = _slack(panel), _kappa(metric, form, d), Variable(constant(0))
     for part in steps(0, TILE, LANES):

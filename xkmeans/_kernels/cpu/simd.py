@@ -6,6 +6,7 @@ reordered or fused except through `fma`.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import wraps
@@ -88,7 +89,13 @@ class Value:
         return call("fabs", self)
 
     def __pow__(self, exponent: float) -> "Value":
-        return call("sqrt", self) if exponent == 0.5 else call("pow", self, exponent)
+        return (
+            call("sqrt", self)
+            if exponent == 0.5
+            else _power(self, exponent)
+            if self.lanes
+            else call("pow", self, exponent)
+        )
 
     def to(self, kind: Any) -> "Value":
         """Convert each lane's value."""
@@ -174,7 +181,11 @@ def fma(a: Any, b: Any, c: Any) -> Value:
 
 def fusing(total: Value, term: Value) -> Value:
     """`total + term`, where a multiplication that ends `term` may be fused with the addition."""
-    return fma(*map(Value, term.code.operands), total) if getattr(term.code, "opname", "") == "fmul" else total + term
+    return (
+        call("fmuladd", *map(Value, term.code.operands), total)
+        if getattr(term.code, "opname", "") == "fmul"
+        else total + term
+    )
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:
@@ -188,6 +199,31 @@ def least(a: Value, b: Any) -> Value:
 
 def most(a: Value, b: Any) -> Value:
     return where(a > b, a, b)
+
+
+def _power(base: Value, exponent: float) -> Value:
+    """2^(exponent * log2(base)) for a vector of non-negative numbers, to a few units in the last place.
+
+    LLVM would call the C library once for each lane. Subnormal numbers count as zero.
+    """
+    whole, digits, bias = (I32, 23, 127) if base.kind == F32 else (I64, 52, 1023)
+    # base = 2^scale * m, with m within a factor of sqrt(2) of 1; then log(m) = 2 atanh((m - 1) / (m + 1)).
+    scale = (base.view(whole) - constant(math.sqrt(0.5), base.kind, base.lanes).view(whole)) >> digits
+    m = (base.view(whole) - (scale << digits)).view(base.kind)
+    ratio = (m - 1.0) / (m + 1.0)
+    log = ratio * _polynomial(ratio * ratio, [2 / math.log(2) / odd for odd in range(1, digits // 3 + 4, 2)])
+    power = call("rint", (scale.to(base.kind) + log) * exponent)
+    fraction = fma(log, exponent, fma(scale.to(base.kind), exponent, 0.0 - power))
+    result = _polynomial(fraction, [math.log(2) ** i / math.factorial(i) for i in range(digits // 5 + 4)])
+    result *= ((least(most(power, -bias), bias + 1).to(whole) + bias) << digits).view(base.kind)
+    return where(base < 2.0 ** (1 - bias), 0.0, where(base < math.inf, result, base))
+
+
+def _polynomial(x: Value, coefficients: list[float]) -> Value:
+    total = constant(coefficients[-1], x.kind, x.lanes)
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
 
 
 def vector(numbers: Sequence[Value]) -> Value:

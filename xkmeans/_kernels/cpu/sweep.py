@@ -83,7 +83,7 @@ def _enqueue(
         size = lengths[at(queue)]
         queues[at(queue), at(size)], lengths[at(queue)] = row, size + 1
         if size + 1 == TILE:
-            return place + 1, queue
+            return place + 1, int(queue)
     return found, -1
 
 
