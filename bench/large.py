@@ -1,6 +1,6 @@
 """Holds streaming, Dask and MiniBatchKMeans to their targets, and exits with 1 if one is missed.
 
-    python bench/large.py [capped] [npy] [dask] [scaling] [minibatch] [estimate] [--scale 0.1]
+    python -m bench large [capped] [npy] [dask] [scaling] [minibatch] [estimate] [--scale 0.1]
 
 `dask` needs dask-ml. At full scale, `capped` needs Linux, 10 GB of memory and 34 GB free in TMPDIR.
 Fits have default options. Ours are timed once compiled, and most take the best of a few runs.

@@ -57,12 +57,14 @@ class Total:
                 continue
             top = max((math.frexp(largest)[1] - 1) // _DIGIT_BITS, -33)
             rest = values[slab] * math.ldexp(1.0, -top * _DIGIT_BITS)
-            digits = {}
+            digits: dict[int, int] = {}
+            digit: Array = None
             for position in range(top, top - _DIGITS, -1):
+                if digits:
+                    rest -= digit
+                    rest *= 2.0**_DIGIT_BITS
                 digit = xp.floor(rest)
                 digits[position] = int(xp.sum(digit))
-                rest -= digit
-                rest *= 2.0**_DIGIT_BITS
             total += cls(digits)
         return total
 

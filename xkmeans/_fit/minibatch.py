@@ -103,7 +103,7 @@ class Learner:
 def _tally(rows: Rows, centers: np.ndarray) -> tuple[Tally, float]:
     """Assign the rows afresh. Returns their sums by cluster, and their cost."""
     positions = positions_for(rows, centers)
-    tally = Tally.empty(rows.survey.layout(rows.d, rows.metric), len(centers), rows.work)
+    tally = Tally.empty(rows.layout, len(centers), rows.work)
     rows.forget()
     rows.assign(positions, tally)
     return tally, passes.total_cost(rows, positions)

@@ -3,6 +3,7 @@
 They are reference costs, and NumPy's `bincount` adds them in row order, so decisions are the same everywhere.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +30,7 @@ class Neighbours:
         self.masses = to_host(partition.weights).copy()
         self.own = costs_at(rows, slice(0, rows.n), self._positions, self.labels)
         self.errors = np.bincount(self.labels, self.own * self.weights, self._k)
-        self.cost = float(self.errors.sum())
+        self.cost = math.fsum(self.errors.tolist())  # The same, however the clusters are numbered.
 
     @cached_property
     def runners(self) -> np.ndarray:

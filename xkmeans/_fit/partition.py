@@ -20,7 +20,7 @@ class Clusters:
 
     def __init__(self, rows: Rows, k: int) -> None:
         self.rows, self.work, self.metric, self.k = rows, rows.work, rows.metric, k
-        self.tally = Tally.empty(rows.survey.layout(rows.d, rows.metric), k, self.work)
+        self.tally = Tally.empty(rows.layout, k, self.work)
         rows.forget()
 
     @classmethod

@@ -23,6 +23,7 @@ _ROUGH, _FINE = 3e-3, 3e-4
 _HARTIGAN_ROUNDS = 4
 _MOMENTUM = 0.8
 _PASS_OVERHEAD = 5e6  # in multiply-adds
+_REMEMBERED_ROWS = 500
 _SHALLOW = 3  # centres in a random breath
 
 
@@ -56,12 +57,14 @@ class Search:
     def __init__(self, rows: MemoryRows, table_rows: int, limits: Limits, rng: np.random.Generator) -> None:
         self.rows, self.table_rows, self.limits, self.rng = rows, table_rows, replace(limits, shift=0.0), rng
         self.spent = 0
+        self._known: dict[float, Neighbours] = {}  # by the cost of an optimum, what polishing made of it
 
     def improve(self, partition: Partition, effort: float) -> np.ndarray | None:
         """Centres of lower cost than the partition's, if any are found."""
         k, given = partition.k, Neighbours(self.rows, partition)
         budget = effort * _budget(self.rows, self.table_rows, k)
         best = here = self._polished(partition, given)
+        self._known = {given.cost: best, best.cost: best}
         deepest = min(max(_SHALLOW, k // 8), k // 2, self.rows.n - k)
         depth, wandering = deepest, False
         while self.spent < budget and depth and best.cost:
@@ -104,7 +107,12 @@ class Search:
         if wandering:  # Mostly keep the new centres, or the breath would end where it began.
             utilities *= self.rng.random(wide.k) ** 0.3 * np.where(np.arange(wide.k) < k, 1, 4)
         partition, found = self._descended(_without_least(crowd, utilities, wide.k - k), here.cost, _FINE)
-        return self._polished(partition, found) if found.cost < 1.03 * here.cost else found
+        if found.cost in self._known:  # Small tables come back to the same few optima.
+            return self._known[found.cost]
+        polished = self._polished(partition, found) if found.cost < 1.03 * here.cost else found
+        if self.rows.n <= _REMEMBERED_ROWS:
+            self._known[found.cost] = self._known[polished.cost] = polished
+        return polished
 
     def _splinters(self, here: Neighbours, count: int, wandering: bool) -> np.ndarray:
         """New centres beside those of the costliest clusters, each toward a row that is drawn by its cost."""

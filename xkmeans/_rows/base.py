@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from xkmeans._base.arrays import Array, Space
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import Kernels, Tally
+from xkmeans._kernels.contract import Kernels, Layout, Tally
 from xkmeans._kernels.dispatch import is_gpu_out_of_memory
 from xkmeans._rows.survey import Survey
 
@@ -33,6 +34,10 @@ class Rows(ABC):
     @property
     def metric(self) -> Metric:
         return self.kernels.metric
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.survey.layout(self.d, self.metric)
 
     @property
     def work(self) -> Space:

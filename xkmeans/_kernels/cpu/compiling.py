@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.extending import NativeValue, models, register_model, unbox
 
 from xkmeans._base.metrics import Metric
@@ -24,6 +24,16 @@ def kernel(function: Callable[..., Any]) -> Any:
         return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder for the cache is writable.
         return njit(**_OPTIONS)(function)
+
+
+def call_directly(entry_points: dict[Any, Any], kernel: Any, *arguments: Any) -> None:
+    """Call a kernel without Numba's look at every argument, which takes longer than a small pass.
+
+    The caller must keep one `entry_points` for each combination of types that it can pass.
+    """
+    if kernel not in entry_points:
+        entry_points[kernel] = kernel.compile(tuple(map(typeof, arguments)))
+    entry_points[kernel](*arguments)
 
 
 class _KindType(types.Dummy):

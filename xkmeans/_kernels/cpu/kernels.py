@@ -1,6 +1,8 @@
 """`Kernels` for NumPy arrays: sets up the compiled passes, and picks the fastest screen that is precise enough."""
 
 import math
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from xkmeans._kernels.contract import (
     most_listed,
 )
 from xkmeans._kernels.cpu import balance, moves, pairs, passes, prepare, sweep
-from xkmeans._kernels.cpu.compiling import kind_of
+from xkmeans._kernels.cpu.compiling import call_directly, kind_of
 from xkmeans._kernels.cpu.records import (
     CHUNK,
     DIRECT,
@@ -40,11 +42,43 @@ from xkmeans._kernels.cpu.tactics import Plan, RestWatch
 from xkmeans._kernels.cpu.target import GROUP, HAS_PAIR_DOT, TILE
 from xkmeans._kernels.cpu.team import Team
 from xkmeans._kernels.portable import PortableKernels
-from xkmeans._kernels.screen import plan_screen
+from xkmeans._kernels.screen import Screen, plan_screen
 
 _NOT_APART = np.empty((0, 0), np.float32)
 _NO_ROWS = np.empty(0, np.int64)
+_SMALL_BLOCK = 1 << 14  # cells
 _MOST_APART = 8192  # centres whose distances to one another are worth keeping
+
+
+@cache
+def _caller(*types: object) -> Callable[..., None]:
+    """`call_directly` for one combination of the things that vary among the arguments' types."""
+    return partial(call_directly, {})
+
+
+class _View:
+    """A block as the kernels take it. Setting that up is most of the time of a pass over a small table."""
+
+    def __init__(self, block: Block, metric: Metric) -> None:
+        self.block, self.factors, self.metric = block, block.factors, metric
+        self.table = Table.of(block, scale_sums=metric.center == "auto")
+        self.types = metric.p, block.X.dtype, block.X.flags.c_contiguous, block.X.flags.f_contiguous
+        self._screen: Screen | None = None
+        self._panels: dict[int, tuple[Screen, Panel]] = {}
+
+    def screen_for(self, centers: Array) -> Screen:
+        """A small block keeps one screen for all centres within its range; a fresh origin would not repay its cost."""
+        if self.block.X.size > _SMALL_BLOCK or np.abs(centers).max() > self.block.largest:
+            return plan_screen(self.block, centers, self.metric)
+        self._screen = self._screen or plan_screen(self.block, centers, self.metric)
+        return self._screen
+
+    def panel(self, screen: Screen, k: int) -> Panel:
+        """A panel to draw `k` centres on. Whatever was drawn on it last is of no further use."""
+        if k not in self._panels or self._panels[k][0] is not screen:
+            self._panels = {} if self.block.X.size > _SMALL_BLOCK or len(self._panels) > 8 else self._panels
+            self._panels[k] = screen, Panel.of(screen, k, self.block.X.shape[1])
+        return self._panels[k][1]
 
 
 class NumbaKernels:
@@ -56,13 +90,15 @@ class NumbaKernels:
         self._shape = (0, 0)
         self._desks: dict[int, tuple[Desk, Ledger]] = {}
         self._tallies: dict[int, np.ndarray] = {}
-        self._marked: tuple[object, Table, Panel, Bounds] | None = None
+        self._marked: tuple[object, Bounds] | None = None
+        self._seen: _View | None = None
         self._apart = _NOT_APART
         self._watch = RestWatch()
 
     def close(self) -> None:
         self.team.close()
-        self._desks, self._tallies, self._marked, self._apart = {}, {}, None, _NOT_APART
+        self._desks, self._tallies, self._marked, self._seen = {}, {}, None, None
+        self._apart, self._watch = _NOT_APART, RestWatch()
 
     def extent(self, block: Block) -> tuple[float, float]:
         X = block.X
@@ -101,32 +137,45 @@ class NumbaKernels:
         (k, d), n, kind, layout = centers.shape, block.n, self.kind, tally.layout
         if block.marks is None:
             block.marks = fresh_marks(block, centers)
-            block.marks.plan = Plan(plan_screen(block, centers, self.metric), self._first_form(k, d))
+            block.marks.plan = Plan(self._view(block).screen_for(centers), self._first_form(k, d))
         marks, plan = block.marks, block.marks.plan
         if self._marked is None or self._marked[0] is not marks:
             bounds = Bounds.of(marks.labels, marks.leads, marks.clusters)
-            self._marked = marks, self._table(block), Panel.of(plan.screen, k, d), bounds
-        _, table, panel, bounds = self._marked
+            self._marked = marks, bounds
+        view, bounds = self._view(block), self._marked[1]
+        table, panel = view.table, view.panel(plan.screen, k)
         self._reserve(k, d)
+        centers, run = np.ascontiguousarray(centers, np.float64), _caller(*view.types, plan.screen.narrow)
 
-        prepare.draw_centers(kind, centers, plan.form, panel)
+        run(prepare.draw_centers, kind, centers, plan.form, panel)
         queued = plan.passes >= plan.queue_from and 12 <= k <= min(_MOST_APART, n // TILE)
         apart = self._measure_apart(panel, plan.form, k, d) if queued else _NOT_APART
-        prepare.wear_down(kind, centers, marks.centers, plan.screen.scale, stale_ratio(marks), apart, bounds)
+        run(
+            prepare.wear_down,
+            kind,
+            centers,
+            np.ascontiguousarray(marks.centers),
+            plan.screen.scale,
+            stale_ratio(marks),
+            apart,
+            bounds,
+        )
         rest = NO_REST if queued or k < 64 or d < 16 else self._watch.update(marks, centers)
         marks.centers = centers
         grids = layout.arrays
 
         def call(job: np.ndarray, thread: int) -> None:
             sums = Sums(self._tally(thread, tally) if thread else tally.table, *grids, layout.weights_at)
-            sweep.sweep(kind, job, plan.form, table, centers, panel, apart, rest, bounds, *self._desk(thread), sums)
+            run(
+                sweep.sweep, kind, job, plan.form, table, centers, panel, apart, rest, bounds, *self._desk(thread), sums
+            )
 
         # A pass can scan every row, whatever the last one did, so the share only decides how many threads start.
         threads = self.team.run(call, n, CHUNK, self._scan_work(k, d), share=marks.share + 0.05)
         counts = np.empty((threads, 6))
         for thread in range(threads):
             own = self._tally(thread, tally) if thread else NO_SUMS.table
-            moves.hand_in(kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts[thread])
+            run(moves.hand_in, kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts[thread])
         gains, errors, *others = counts.T.tolist()
         moved, scanned, scored, rechecked = map(sum, others)
         tally.gains += gains + errors
@@ -135,14 +184,15 @@ class NumbaKernels:
         plan.learn(n, k, d, queued, scanned, scored, rechecked)
 
     def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
-        table, d = self._table(block), centers.shape[1]
+        view, centers = self._view(block), np.ascontiguousarray(centers, np.float64)
+        table, d, run = view.table, centers.shape[1], _caller(*view.types)
         rows = (_NO_ROWS, which.start) if isinstance(which, slice) else (np.ascontiguousarray(which, np.int64), 0)
-        labels = frozen(np.ascontiguousarray(labels, np.int32))
+        labels = np.ascontiguousarray(labels, np.int32)
         costs = np.empty(len(labels))
         self._reserve(1, d)
 
         def call(job: np.ndarray, thread: int) -> None:
-            passes.find_costs(self.kind, job, table, rows, centers, labels, self._desk(thread)[0], costs)
+            run(passes.find_costs, self.kind, job, table, rows, centers, labels, self._desk(thread)[0], costs)
 
         self.team.run(call, len(labels), CHUNK // 4, 16 * d * self._term_work + 100)
         return costs
@@ -173,7 +223,7 @@ class NumbaKernels:
         return out
 
     def balance(self, block: Block, probe: Probe) -> Balance:
-        table, (k, d), p = self._table(block), probe.pivots.shape, self.metric.p
+        table, (k, d), p = self._view(block).table, probe.pivots.shape, self.metric.p
         padding = ((0, 0), (0, 0), (0, -d % SUM_LANES))
         trial = np.pad(np.stack(probe[:3], axis=1), padding)
         blank = np.pad(blank_balance(k, d, p).swapaxes(0, 1), padding)
@@ -193,7 +243,7 @@ class NumbaKernels:
         return add_balances(parts, p)
 
     def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
-        table, d = self._table(block), block.X.shape[1]
+        table, d = self._view(block).table, block.X.shape[1]
         halved = self.metric.unit_rows
 
         def call(job: np.ndarray, thread: int) -> None:
@@ -202,8 +252,10 @@ class NumbaKernels:
 
         self.team.run(call, block.n, 4 * pairs.ROWS, 4 * self._scan_work(len(spans) * pairs.SPAN, d))
 
-    def _table(self, block: Block) -> Table:
-        return Table.of(block, scale_sums=self.metric.center == "auto")
+    def _view(self, block: Block) -> _View:
+        if self._seen is None or self._seen.block is not block or self._seen.factors is not block.factors:
+            self._seen = _View(block, self.metric)
+        return self._seen
 
     def _first_form(self, k: int, d: int) -> int:
         if self.metric.p != 2 or d <= 4:
@@ -215,10 +267,10 @@ class NumbaKernels:
 
     def _prepare(self, block: Block, centers: Array, discounts: Array = NOTHING) -> tuple[int, Table, Panel]:
         """What a single pass needs."""
-        form = self._first_form(*centers.shape)
-        panel = Panel.of(plan_screen(block, centers, self.metric), len(centers), centers.shape[1], discounts)
+        form, view = self._first_form(*centers.shape), self._view(block)
+        panel = Panel(*view.panel(view.screen_for(centers), len(centers))[:-1], discounts)
         prepare.draw_centers(self.kind, centers, form, panel)
-        return form, self._table(block), panel
+        return form, view.table, panel
 
     def _measure_apart(self, panel: Panel, form: int, k: int, d: int) -> np.ndarray:
         tiles = -(-k // TILE)

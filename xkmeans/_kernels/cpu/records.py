@@ -66,7 +66,7 @@ class Panel(NamedTuple):
     discounts: np.ndarray  # empty, unless the pass is for runners-up
 
     @classmethod
-    def of(cls, screen: Screen, k: int, d: int, discounts: np.ndarray = NOTHING) -> "Panel":
+    def of(cls, screen: Screen, k: int, d: int) -> "Panel":
         kind = np.float32 if screen.narrow else np.float64
         pairs = (d + 1) // 2
         return cls(
@@ -78,7 +78,7 @@ class Panel(NamedTuple):
             np.empty(k, np.float32),
             np.empty(k, np.float32),
             np.arange(k + GROUP, dtype=np.int32) % k,
-            discounts,
+            NOTHING,
         )
 
 

@@ -38,13 +38,16 @@ class Team:
 
         `share` is the part of the work that is expected to be needed. Returns the number of threads used.
         """
+        if n * work_per_item < _WORK_PER_THREAD:
+            call(np.array((0, n, step, n + 1), np.int64), 0)
+            return 1
         threads = max(1, min(self.size, int(n * work_per_item * share / _WORK_PER_THREAD)))
         step = max(1, min(step, int(_WORK_PER_CALL / work_per_item), -(-n // threads)))
         job = np.array([0, n, step, max(1, int(_WORK_PER_CALL / (step * work_per_item)))], np.int64)
 
         def work(thread: int) -> None:
             while job[NEXT] < job[END]:
-                call(job, thread)
+                call(job, thread)  # noqa: F821
 
         if threads == 1:
             work(0)
@@ -58,6 +61,7 @@ class Team:
             for other in others:
                 if not other.cancel():
                     other.result()
+            del call  # A cancelled task stays in the pool's queue, and must not keep the arrays alive.
         return threads
 
     def close(self) -> None:
