@@ -26,5 +26,6 @@ def test_a_total_depends_on_neither_order_nor_chunks(values, random):
 
 
 @pytest.mark.parametrize("d", [3, 200])
-def test_columns_are_added_from_the_left(d):
-    assert add_columns(np.array([[2.0**53] + [1.0] * (d - 1)])).tolist() == [2.0**53]
+@pytest.mark.parametrize("n", [1, 9, 10_000])
+def test_columns_are_added_from_the_left(n, d):
+    assert add_columns(np.array([[2.0**53] + [1.0] * (d - 1)] * n)).tolist() == [2.0**53] * n

@@ -123,7 +123,7 @@ def center_silhouette_score(
     """The mean silhouette with distances to the metric's centres in place of mean distances, in linear time."""
     with _labelled(X, labels, Metric.named(metric, p), Engine(backend, **options), 16) as (rows, codes):
         clusters = Clusters.labelled(rows, codes, int(codes.max()) + 1)
-        centers, block, kernels = best_centers(clusters), rows.block, rows.kernels
+        centers, block, kernels = best_centers(clusters)[0], rows.block, rows.kernels
         own = block.marked.labels
         inside, outside = (
             to_host(rows.metric.distance(kernels.costs(block, slice(0, rows.n), centers, each)))

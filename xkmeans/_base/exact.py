@@ -83,6 +83,8 @@ class Total:
 def add_columns(terms: Array) -> Array:
     """Add up the last axis from left to right, the order that defines the reference distance."""
     if isinstance(terms, np.ndarray) and terms.shape[-1] > 8:
+        if terms.ndim == 2 and len(terms) > 8:  # NumPy adds in pairs only along the axis that is contiguous.
+            return np.add.reduce(np.asfortranarray(terms), axis=1)
         return np.add.accumulate(terms, axis=-1)[..., -1]
     total = terms[..., 0]
     for column in range(1, terms.shape[-1]):

@@ -16,15 +16,17 @@ def means(clusters: Clusters) -> Array:
     return xp.where(weights > 0, clusters.tally.sums() / divisors, clusters.centers)
 
 
-def best_centers(clusters: Clusters) -> Array:
+def best_centers(clusters: Clusters) -> tuple[Array, float | None]:
+    """The new centres and, if the rule finds it on the way, the cost that they save."""
     metric, work = clusters.metric, clusters.work
     if metric.p != 2 and metric.center == "auto":
         start, weights = to_host(clusters.centers), to_host(clusters.weights)
         if metric.p == 1:
-            return work.put(medians(clusters.rows, start, weights, to_host(clusters.tally.sizes())))
-        return work.put(minimisers(clusters.rows, start, weights))
+            centers, saved = medians(clusters.rows, start, weights, to_host(clusters.tally.sizes()))
+            return work.put(centers), saved
+        return work.put(minimisers(clusters.rows, start, weights)), None
     centers = means(clusters)
     if not metric.unit_rows:
-        return centers
+        return centers, None
     factors = inverse_lengths(centers, work.xp)[:, None]  # Where the rows cancel, any direction is as good.
-    return work.xp.where(factors > 0, centers * factors if metric.center == "auto" else centers, clusters.centers)
+    return work.xp.where(factors > 0, centers * factors if metric.center == "auto" else centers, clusters.centers), None

@@ -53,13 +53,17 @@ class _Update:
 
     def __init__(self, partition: Partition, limits: Limits) -> None:
         xp, metric, work = partition.work.xp, partition.metric, partition.work
-        self.centers = partition.rounded(best_centers(partition))
+        centers, saved = best_centers(partition)
+        self.centers = partition.rounded(centers)
         positions = metric.positions(self.centers, xp)
         steps = positions - partition.positions
         shifts = xp.vecdot(steps, steps)
         self.shift = float(xp.sum(shifts))
         if _too_close(self.shift, limits.shift):
             self.shift = float(Total.of(xp.reshape(steps * steps, (-1,)), work))
+        if saved is not None and not _too_close(saved, limits.gain):
+            self.gain = max(saved, 0.0)
+            return
         if metric.p != 2 or not metric.descends:
             self.gain = partition.cost() - passes.total_cost(partition.rows, positions)
             return

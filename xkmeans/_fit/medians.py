@@ -15,9 +15,12 @@ _LIST_ALL = 1 << 14  # cells of a table so small that one pass lists them all
 _LISTED_SHARE = 1 / 64  # of a larger table's cells, that a pass aims to list at most
 
 
-def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Medians for the clusters of these weights and sizes, the midpoint where it is an interval. Empty ones stay."""
-    result, pivots, ones = start.copy(), start, np.ones_like(start)
+def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, float]:
+    """Medians for the clusters of these weights and sizes, and the cost that they save on `start`, to rounding.
+
+    Where a median is an interval, it is the midpoint. An empty cluster stays where it is.
+    """
+    result, pivots, ones, saved = start.copy(), start, np.ones_like(start), np.zeros_like(start)
     unknown = np.broadcast_to((weights > 0)[:, None], start.shape).copy()
     reach = ones * (np.inf if rows.n * rows.d <= _LIST_ALL else 0.0)
     bracket, budget, passes = None, max(_LIST_ALL, _LISTED_SHARE * rows.n * rows.d), 0
@@ -29,7 +32,10 @@ def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarra
         total = np.where(found.weights > 0, found.weights, 1)[:, None]
         below, through, median = _locate(found, found.listed, pivots, total / 2)
         over, under = below > total / 2, through < total / 2
-        result = np.where(unknown & ~over & ~under, median, result)
+        located = unknown & ~over & ~under
+        result = np.where(located, median, result)
+        saved += found.table[SPREAD] * (bracket is None)
+        saved -= located * _spread_at(np.where(located, median, pivots), pivots, found, found.listed)
         unknown &= over | under
         if bracket is None:  # Half the weight lies within twice the mean distance of any pivot.
             radius = 2.001 * found.table[SPREAD] / total + np.spacing(np.abs(pivots))
@@ -38,7 +44,17 @@ def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarra
         bracket[2:] = np.where(unknown & over, [found.table[LOW], below / total], bracket[2:])
         passes += 1
         pivots, reach = _next_trial(bracket, unknown, sizes[:, None], budget, halve=passes > 3 and passes % 2 == 0)
-    return result
+    return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, weight_units(weights), 1)))
+
+
+def _spread_at(points: np.ndarray, pivots: np.ndarray, found: Balance, listed: np.ndarray) -> np.ndarray:
+    """The cost of each column at a point that only listed cells part from its pivot."""
+    steps, places = points - pivots, listed[:, 0].astype(np.int64)
+    toward = np.where(steps > 0, found.table[RIGHT], found.table[LEFT])
+    gaps, own_steps = listed[:, 1] - pivots.ravel()[places], steps.ravel()[places]
+    overshoot = np.maximum(np.abs(own_steps) - np.abs(gaps), 0) * ((gaps > 0) == (own_steps > 0))
+    passed = np.bincount(places, overshoot * listed[:, 2], pivots.size).reshape(pivots.shape)
+    return found.table[SPREAD] + np.abs(steps) * (found.weights[:, None] - 2 * toward) + 2 * passed
 
 
 def _locate(found: Balance, listed: np.ndarray, pivots: np.ndarray, half: np.ndarray) -> list[np.ndarray]:

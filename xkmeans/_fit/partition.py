@@ -86,7 +86,7 @@ class Partition(Clusters):
             order = np.lexsort(values.T[::-1])
         xp, places = self.work.xp, self.work.put(order)
         self.rows.map(passes.renumber, order)
-        self.tally.table = xp.take(self.tally.table, places, axis=0)
+        self.tally.table[...] = xp.take(self.tally.table, places, axis=0)
         return xp.take(centers, places, axis=0)
 
     def _repaired(self) -> Array | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, Space, to_host
+from xkmeans._base.arrays import HOST, Array, Space, aligned_zeros, to_host
 from xkmeans._base.metrics import Metric
 
 SUM_LANES = 8  # Each limb of a `Tally` is padded to a multiple of this, for whole SIMD stores.
@@ -113,7 +113,8 @@ class Tally:
 
     @classmethod
     def empty(cls, layout: Layout, k: int, space: Space = HOST) -> "Tally":
-        return cls(layout, space.zeros((k, layout.width), space.xp.float64))
+        shape = k, layout.width
+        return cls(layout, aligned_zeros(shape) if space is HOST else space.zeros(shape, space.xp.float64))
 
     def add(self, other: "Tally") -> None:
         self.table += other.table

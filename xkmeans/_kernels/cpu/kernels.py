@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array
+from xkmeans._base.arrays import HOST, Array, aligned_zeros
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import stale_ratio
 from xkmeans._kernels.contract import (
@@ -224,15 +224,13 @@ class NumbaKernels:
 
     def balance(self, block: Block, probe: Probe) -> Balance:
         table, (k, d), p = self._view(block).table, probe.pivots.shape, self.metric.p
-        padding = ((0, 0), (0, 0), (0, -d % SUM_LANES))
-        trial = np.pad(np.stack(probe[:3], axis=1), padding)
-        blank = np.pad(blank_balance(k, d, p).swapaxes(0, 1), padding)
+        trial = _by_cluster(np.stack(probe[:3]))
         found: dict[int, tuple[np.ndarray, ...]] = {}
 
         def call(job: np.ndarray, thread: int) -> None:
             if thread not in found:
                 listed = np.empty((most_listed(block) if probe.reach.any() else 0, 3))
-                found[thread] = np.array(blank, order="C"), np.zeros(k), listed, np.zeros(1, np.int64)
+                found[thread] = _by_cluster(blank_balance(k, d, p)), np.zeros(k), listed, np.zeros(1, np.int64)
             balance.weigh(self.kind, job, table, block.marked.labels, trial, probe.weight_units, *found[thread])
 
         self.team.run(call, block.n, CHUNK, 32 * (d + 8) * self._term_work)
@@ -247,7 +245,11 @@ class NumbaKernels:
         halved = self.metric.unit_rows
 
         def call(job: np.ndarray, thread: int) -> None:
-            scratch = np.zeros((pairs.ROWS, d)), np.zeros(GROUP * pairs.SPAN), np.zeros(pairs.ROWS * pairs.SPAN)
+            scratch = (
+                np.zeros((pairs.ROWS, d)),
+                aligned_zeros((GROUP * pairs.SPAN,)),
+                aligned_zeros((pairs.ROWS * pairs.SPAN,)),
+            )
             pairs.all_pairs(self.kind, job, table, spans, weights, runs, halved, *scratch, out)
 
         self.team.run(call, block.n, 4 * pairs.ROWS, 4 * self._scan_work(len(spans) * pairs.SPAN, d))
@@ -296,8 +298,16 @@ class NumbaKernels:
     def _tally(self, thread: int, like: Tally) -> np.ndarray:
         """A thread's own sums, which `hand_in` leaves at zero."""
         if thread not in self._tallies or self._tallies[thread].shape != like.table.shape:
-            self._tallies[thread] = np.zeros_like(like.table)
+            self._tallies[thread] = aligned_zeros(like.table.shape)
         return self._tallies[thread]
+
+
+def _by_cluster(planes: np.ndarray) -> np.ndarray:
+    """Arrays of (k, d) laid out as (k, planes, d), with d padded to whole vectors."""
+    count, k, d = planes.shape
+    result = aligned_zeros((k, count, d + -d % SUM_LANES))
+    result[:, :, :d] = planes.swapaxes(0, 1)
+    return result
 
 
 def cache_folder() -> str | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xkmeans._base.arrays import aligned_zeros
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import Table
@@ -19,7 +20,9 @@ def spans_of(points: np.ndarray) -> np.ndarray:
     count, d = points.shape
     padded = np.zeros((count + -count % SPAN, d))
     padded[:count] = points
-    return np.ascontiguousarray(padded.reshape(-1, SPAN, d).transpose(0, 2, 1))
+    spans = aligned_zeros((len(padded) // SPAN, d, SPAN))
+    spans[...] = padded.reshape(-1, SPAN, d).transpose(0, 2, 1)
+    return spans
 
 
 def runs_of(points: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

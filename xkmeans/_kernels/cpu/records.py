@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xkmeans._base.arrays import aligned_zeros
 from xkmeans._kernels.contract import Block
 from xkmeans._kernels.cpu.target import GROUP, TILE
 from xkmeans._kernels.screen import Screen
@@ -99,8 +100,7 @@ class Desk(NamedTuple):
     @classmethod
     def of(cls, k: int, d: int) -> "Desk":
         sizes = [(d + 1) * TILE, (d + 1) // 2 * TILE, (k + TILE + GROUP) * TILE, 8 * TILE]
-        memory = np.zeros(sum(sizes) + 16, np.float32)
-        start = -memory.__array_interface__["data"][0] % 64 // 4  # A vector that straddles cache lines loads slowly.
+        memory, start = aligned_zeros((sum(sizes),), np.float32), 0
         tile, packed, scores, lanes = (memory[(start := start + size) - size : start] for size in sizes)
         return cls(
             tile, packed.view(np.int32), scores, lanes,
