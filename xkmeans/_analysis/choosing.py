@@ -170,11 +170,11 @@ def _sweep(fitter: Fitter, wanted: list[int]) -> Choice:
     clear = elbow is not None or (highest >= _GOOD_SILHOUETTE and stands_out(k))
     notes = []
     if not clear:
-        notes.append(f"There is no clear k: {k} scores best, but no number of clusters stands out.")
+        verdict = f"{k} scores best, but" if highest > -math.inf else "no silhouette is defined, and"
+        notes.append(f"There is no clear k: {verdict} no number of clusters stands out.")
     if scorer.sampled:
-        notes.append(
-            f"Silhouettes are sampled: {len(scorer.which):,} rows, each against {scorer.sample.n:,} of the {n:,}."
-        )
+        against = "all" if scorer.sample.n == n else f"a weighted sample of {scorer.sample.n:,}"
+        notes.append(f"Silhouettes are sampled: {len(scorer.which):,} of {n:,} rows, each against {against}.")
     if scores[-1].k < wanted[-1]:
         notes.append(f"The range stops at k={scores[-1].k}, because the distinct rows run out.")
     return Choice(k, elbow, clear, scorer.sampled, tuple(notes), best, tuple(scores))

@@ -65,7 +65,7 @@ def refuse_masked(values: Any, name: str) -> None:
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
-        hint = f" For a single column, pass {name}.reshape(-1, 1)." if len(shape) == 1 else ""
+        hint = f" For a single column, pass np.reshape({name}, (-1, 1))." if len(shape) == 1 else ""
         raise ValueError(f"{name} must be 2-D, rows by columns; got a {len(shape)}-D array of shape {shape}.{hint}")
     if 0 in shape:
         raise ValueError(f"{name} is empty: it has {shape[0]} rows and {shape[1]} columns.")

@@ -10,6 +10,7 @@ from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block
 from xkmeans._kernels.screen import TINY, UNIT, Screen, cost_to_beat, dot_error, lower_distance, upper_distance
 
+_NARROW = 24  # columns
 _FAR = 2.0**100  # Above every score.
 _TAG_STEP = _FAR * 2.0**-23  # The float32 spacing there: _FAR + j * _TAG_STEP holds the label j exactly.
 
@@ -39,7 +40,7 @@ class Scorer:
         self.work = space.workspace
         xp = space.xp
         k, d = centers.shape
-        self.rows_at_once = max(16, space.slab_cells // max(k, d // 4, 8))
+        self.rows_at_once = max(64, space.slab_cells // max(k, d // 2, 16))
         self.origin = space.put(screen.origin, xp.float32)
         self.centers = space.put(centers * screen.scale - screen.origin, xp.float32)
         self.tags = xp.astype(space.arange(0, k), xp.float32)[:, None] * _TAG_STEP + _FAR
@@ -93,26 +94,32 @@ class Scorer:
         offset = norms * (1 - self.kappa) if self.kappa else 0.0
         return self.work.put(scores <= ceiling - offset)[:, : rows.shape[0]]
 
+    def _images(self, rows: Array) -> Array:
+        """Columns by rows."""
+        block, screen = self.block, self.screen
+        on_device = screen.narrow and block.factors is None
+        values = (block.raw(self._padded(rows)) if on_device else block.read(rows)).T
+        if isinstance(values, np.ndarray) and (len(values) <= _NARROW or not self.kappa):
+            values = np.ascontiguousarray(values)  # NumPy is slow along a short axis, and across a long one.
+        values *= screen.scale  # Picking the rows made a copy.
+        values -= (self.origin if on_device else screen.origin)[:, None]
+        if on_device:
+            return values
+        values = self.work.xp.astype(values, self.work.xp.float32)
+        return values if self.work is self.space else self._padded(values.T).T
+
     def _scores(self, rows: Array) -> tuple[Array, Array, Array]:
         """Scores, the rows' own costs at the origin, and their margins."""
-        xp, block, screen, metric = self.space.xp, self.block, self.screen, self.metric
-        if screen.narrow and block.factors is None:
-            images = block.raw(self._padded(rows)) * screen.scale - self.origin
-        else:
-            images = self._padded(
-                self.work.xp.astype(block.read(rows) * screen.scale - screen.origin, self.work.xp.float32)
-            )
-        d = images.shape[1]
+        xp, slack, metric, images = self.space.xp, self.screen.slack, self.metric, self._images(rows)
+        d = images.shape[0]
         if self.kappa:
-            norms = xp.vecdot(images, images) + d * TINY
-            scores = xp.astype(
-                self.centers @ xp.astype(images, self.centers.dtype, copy=False).T, xp.float32, copy=False
-            )
+            norms = (xp.sum(images * images, axis=0) if d <= _NARROW else xp.vecdot(images.T, images.T)) + d * TINY
+            scores = xp.astype(self.centers @ xp.astype(images, self.centers.dtype, copy=False), xp.float32, copy=False)
             scores += self.norms * (1 - self.kappa)
         else:
-            norms = xp.sum(metric.term(images), axis=1)
-            scores = sum(metric.term(images[:, f] - self.centers[:, f : f + 1]) for f in range(d))
-        return scores, norms, metric.root(norms) * screen.slack.per_norm + screen.slack.absolute
+            norms = xp.sum(metric.term(images), axis=0)
+            scores = sum(metric.term(images[f, :] - self.centers[:, f : f + 1]) for f in range(d))
+        return scores, norms, metric.root(norms) * slack.per_norm + slack.absolute
 
     def _padded(self, array: Array) -> Array:
         """A workspace array on the device. JAX compiles for each shape, so there it is lengthened to one of a few."""

@@ -10,7 +10,7 @@ from xkmeans._base.metrics import Metric, power
 from xkmeans._kernels.contract import BALANCE_ROUNDER, HIGH, LEFT, LOW, RIGHT, SPREAD, SUM_LANES
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import Table
-from xkmeans._kernels.cpu.rows import load_part, lowest_bit
+from xkmeans._kernels.cpu.rows import fetch_ahead, load_part, lowest_bit
 from xkmeans._kernels.cpu.simd import Memory, Value, constant, emitted, fma, least, most, where
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 
@@ -24,6 +24,7 @@ def _weigh_part(
     pivots, units, reach = (trial.load((label * 3 + place) * width + first, SUM_LANES) for place in range(3))
     own = sums + (label * 5 * width + first)
     left, right, spread, low, high = (own.load(width * row, SUM_LANES) for row in (LEFT, RIGHT, SPREAD, LOW, HIGH))
+    fetch_ahead(table.X, row, first, SUM_LANES, 1)
     cells = load_part(table.X, row, first, SUM_LANES)
     gaps, listed = cells - pivots, constant(0)
     if metric.p == 1:

@@ -9,7 +9,6 @@ from xkmeans._base.metrics import Metric
 from xkmeans._kernels.cpu.simd import (
     F64,
     I32,
-    I64,
     Memory,
     Value,
     Variable,
@@ -20,6 +19,8 @@ from xkmeans._kernels.cpu.simd import (
     emitted,
     joined,
     least,
+    most,
+    prefetch,
     shuffle,
     steps,
     vector,
@@ -34,6 +35,21 @@ _WIDTH = 4  # columns transposed together
 
 def row_start(matrix: Memory, row: Value) -> Memory:
     return matrix + row * (matrix.shape[1] if matrix.layout == "C" else matrix.strides[0])
+
+
+def fetch_ahead(X: Memory, row: Value, column: Value, columns: int, rows: int) -> None:
+    """Prefetch for a pass in row order that is now reading a piece of `rows` by `columns`.
+
+    The processor's own prefetcher does not follow masked or interleaved loads well.
+    """
+    size, d = bits(X.kind) // 8, X.shape[1]
+    if X.layout == "C":
+        first = X + (row * d + most(d * rows, 4096 // size) + column * rows)
+        for line in range(0, rows * columns * size, 64):
+            prefetch(first.address + line)
+    elif X.layout == "F":
+        for offset in range(columns):
+            prefetch((X + ((column + offset) * X.strides[1] + row)).address + 128)
 
 
 def _transposed(starts: list[Memory], first: Value) -> list[Value]:
@@ -105,7 +121,8 @@ def reference_costs(metric: Metric, table: Any, centers: Memory, count: Value, d
         labels = [desk.pair_labels[place].to(first.kind) for place in places]
         factors = row_factors(table.factors, rows, constant(1.0, F64))
         total = Variable(constant(0.0, F64, PAIRS))
-        for _, columns in for_columns((table.X, rows), (centers, labels)):
+        for column, columns in for_columns((table.X, rows), (centers, labels)):
+            fetch_ahead(table.X, rows[0], column, len(columns[0]), PAIRS)
             for row, center in zip(*columns, strict=True):
                 total.value += metric.term(row.to(F64) * factors - center)
         desk.pair_costs[first] = total.value
@@ -130,7 +147,7 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
     X, count, per_line = table.X, Variable(constant(0)), 512 // bits(table.X.kind)
 
     def note(first: Memory, length: Value) -> None:
-        address = Value(builder().ptrtoint(first.pointer, I64))
+        address = first.address
         end = address + length * (64 // per_line)
         for line in steps(address & -64, least(end, address + (lines.size - 1 - count.value) * 64), 64):
             lines[count.value] = line

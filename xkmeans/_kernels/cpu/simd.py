@@ -257,19 +257,23 @@ class Memory:
 
     def __add__(self, offset: Any) -> "Memory":
         place = constant(offset).to(I64).code
-        return Memory(builder().gep(self.pointer, [place], inbounds=True, source_etype=self.kind), self.kind)
+        return Memory(builder().gep(self.pointer, [place], source_etype=self.kind), self.kind)
 
-    def _address(self, offset: Any, lanes: int) -> Any:
+    @property
+    def address(self) -> Value:
+        return Value(builder().ptrtoint(self.pointer, I64))
+
+    def _typed(self, offset: Any, lanes: int) -> Any:
         return builder().bitcast((self + offset).pointer, _type(self.kind, lanes).as_pointer())
 
     def load(self, offset: Any, lanes: int = 0) -> Value:
-        code = builder().load(self._address(offset, lanes), align=bits(self.kind) // 8, typ=_type(self.kind, lanes))
+        code = builder().load(self._typed(offset, lanes), align=bits(self.kind) // 8, typ=_type(self.kind, lanes))
         return Value(code)
 
     __getitem__ = load
 
     def __setitem__(self, offset: Any, value: Value) -> None:
-        builder().store(value.code, self._address(offset, value.lanes), align=bits(self.kind) // 8)
+        builder().store(value.code, self._typed(offset, value.lanes), align=bits(self.kind) // 8)
 
 
 def prefetch(address: Value) -> None:
