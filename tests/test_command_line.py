@@ -88,6 +88,33 @@ def test_any_text_comes_back(run, notes):
     assert [row[:-1] for row in cells("out.csv")] == rows
 
 
+def test_a_total_and_a_footnote_are_written_without_a_label(run):
+    Path("sums.csv").write_text("x,y\n1,5\n2,5\n9,7\n12,17\nSource: us\n")
+    for name in ("out.csv", "out.parquet", "out.xlsx"):
+        assert "in 3 rows" in run(f"fit sums.csv -k 2 -o {name}").out
+    assert Path("out.csv").read_text() == "x,y,cluster\n1,5,0\n2,5,0\n9,7,1\n12,17,\nSource: us,,\n"
+    for frame in (pd.read_parquet("out.parquet"), pd.read_excel("out.xlsx")):
+        assert frame.cluster.fillna(-9).tolist() == [0, 0, 1, -9, -9]
+
+
+def test_a_sheets_number_formats_are_kept(run):
+    book = openpyxl.Workbook()
+    for row in [("code", "share"), (1, 0.25), (20, 0.5), (7, 0.95)]:
+        book.active.append(row)
+    for code, share in book.active["A2:B4"]:
+        code.number_format, share.number_format = "00000", "0%"
+    book.save("in.xlsx")
+    run("fit in.xlsx -k 2 -o out.xlsx")
+    row = openpyxl.load_workbook("out.xlsx").active[2]
+    assert [(cell.value, cell.number_format) for cell in row] == [(1, "00000"), (0.25, "0%"), (0, "General")]
+    assert run("fit in.xlsx -k 2 -o -").out.splitlines()[1] == "00001,0.25,0"
+
+
+def test_a_choice_at_the_top_of_the_range_is_pointed_out(run):
+    assert "--max-k" in run("fit in.csv --max-k 5").out
+    assert "--max-k" not in run("fit in.csv --max-k 6").out
+
+
 def test_a_typed_table_keeps_its_types(run):
     frame = pd.DataFrame({"x": [1.5, 2, 30], "n": pd.array([1, None, 7], "Int64")}, pd.Index(list("abc"), name="who"))
     frame.assign(day=pd.Timestamp("2024-05-01")).to_parquet("in.parquet")
@@ -100,9 +127,7 @@ def test_predict_repeats_the_fit(run):
     frame = pd.read_csv("in.csv", dtype=str).iloc[:, ::-1]
     frame.loc[0, "Gender"] = "unsaid"
     frame.to_csv("new.csv", index=False, sep=";")
-    assert (
-        "'Gender': 1 cells are of categories that the fit never saw" in run("predict model.npz new.csv -o out.csv").out
-    )
+    assert "'Gender': 1 cell of a category that the fit never saw" in run("predict model.npz new.csv -o out.csv").out
     assert [row[-1] for row in cells("out.csv", delimiter=";")] == [row[-1] for row in cells("fitted.csv")]
 
 
@@ -123,17 +148,21 @@ def test_predict_takes_the_model_of_a_matrix(run):
         ("fit in.csv -k 0", 2, "at least 1"),
         ("fit in.csv -k 301", 1, "only 300 rows"),
         ("fit in.csv --columns Agee", 1, "Did you mean 'Age'"),
-        ("fit in.csv --memory lots", 1, "such as '2GB'"),
-        ("fit in.csv --encoding nope", 1, "unknown encoding"),
-        ("fit in.csv --delimiter ab", 1, "one ASCII character"),
-        ("fit in.csv --n-init 0", 1, "n_init"),
+        ("fit in.csv --memory lots", 2, "such as '2GB'"),
+        ("fit in.csv --encoding nope", 2, "unknown encoding"),
+        ("fit in.csv --delimiter ab", 2, "one ASCII character"),
+        ("fit in.csv --n-init 0", 2, "n_init"),
         ("fit in.csv -o in.csv", 2, "never overwritten"),
         ("fit in.csv --report link.csv", 2, "never overwritten"),
         ("fit in.csv -o a.csv --save a.csv", 2, "both named"),
         ("fit in.csv -o no/out.csv", 2, "does not exist"),
-        ("fit in.csv -o out.doc", 1, "must end in"),
+        ("fit in.csv -o out.doc", 2, "must end in"),
         ("fit in.csv -o - --json", 2, "choose one"),
         ("fit in.csv -k 2 --plot a.png --plot-columns Age Gender", 1, "two of the number columns"),
+        ("fit in.csv -p 3", 2, "minkowski"),
+        ("fit in.csv --sheet data", 2, "only an xlsx file"),
+        ("fit in.csv --plot-columns Age Score", 2, "needs --plot"),
+        ("fit in.csv --weight Gender", 1, "'Gender' cannot be the weights"),
         ("predict in.csv in.csv", 1, "not an xkmeans model file"),
     ],
 )

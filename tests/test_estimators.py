@@ -130,3 +130,12 @@ def test_kmeans_plusplus_picks_rows_of_positive_weight_from_every_blob(n):
     centers, indices = xkmeans.kmeans_plusplus(rows, 5, sample_weight=np.arange(n) % 6 > 0, random_state=0)
     np.testing.assert_array_equal(centers, rows[indices])
     assert sorted(indices % 6) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("estimator", [xkmeans.KMeans, xkmeans.MiniBatchKMeans])
+def test_reordered_columns_are_refused_though_their_names_are_numbers(estimator):
+    frame = pd.DataFrame(X)
+    model = estimator(4, random_state=0, kernels="portable").fit(frame)
+    assert np.array_equal(model.predict(frame), model.predict(X))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[[2, 1, 0]])

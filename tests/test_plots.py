@@ -101,3 +101,16 @@ def test_the_report_is_self_contained_and_text_stays_text(table, tmp_path, capsy
     assert len(sources) >= 5
     assert all(source.startswith("data:image/png") for source in sources)
     assert set(HOSTILE) <= set(texts)
+
+
+def test_many_centres_are_numbered_only_where_there_is_room(ax):
+    centers = np.vstack([np.random.default_rng(0).normal(0, 0.1, (48, 2)), [[50, 0], [0, 50]]])
+    plots.clusters(centers, np.arange(50), centers, ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["0", "48", "49"]
+
+
+def test_the_curves_mark_the_k_that_was_used(table):
+    axes = Figure().subplots(2, 2)
+    xkmeans.cluster_table(table, 7, **QUICK).plot("overview", ax=axes)
+    for curve in axes[0]:
+        assert (curve.lines[-1].get_label(), curve.lines[-1].get_xdata()[0]) == ("used: k = 7", 7)

@@ -26,6 +26,7 @@ CLEAN = pd.DataFrame(
 )
 CLEAN.loc[3, "age"] = np.nan
 TEXT = CLEAN.to_csv(index=False)
+SUMS = ",".join(f"{each:.2f}" for each in CLEAN.iloc[:, 1:].sum())
 HEAD, BODY = TEXT.split("\n", 1)
 
 
@@ -85,7 +86,20 @@ SAVED = {
     "padded cells": TEXT.replace(",", " , "),
     "trailing separators": HEAD + "\n" + BODY.replace("\n", ",\n"),
     "pandas index": CLEAN.to_csv(),
-    "total": TEXT + "Total,1200000,3,1300\n",
+    "total": TEXT + f"Total,{SUMS}\n",
+    "total with an average": TEXT + f"Total,{SUMS.rpartition(',')[0]},44\n",
+    "total without a name": TEXT + f",{SUMS}\n",
+    "total in another language": TEXT + f"Summe,{SUMS}\n",
+    "footnote": TEXT + "\nSource: CRM export\n",
+    "footnotes under a total": TEXT.replace("\n", "\n\n  \n", 3) + f",{SUMS}\nSource: CRM, 2024\n  \n* estimated\n",
+    "padded footnote": TEXT + ",,,\nSource: CRM export,,,\n",
+    "index of a filtered frame": CLEAN.set_axis(CLEAN.index * 7).to_csv(),
+    "index saved twice": CLEAN.set_axis(CLEAN.index * 7).rename_axis("Unnamed: 0").to_csv(),
+    "reais": spelled("income", lambda x: swapped(f"R$ {x:.2f}"), sep=";", decimal=","),
+    "francs": spelled("income", lambda x: f"CHF {x:,.2f}".replace(",", "'")),
+    "currency code": spelled("income", "USD {}".format),
+    "joined unit": spelled("change", "{}kg".format),
+    "plural unit": spelled("change", lambda x: f"{x} month" + "s" * (x > 0)),
     **{f"gap as {word}": CLEAN.to_csv(index=False, na_rep=word) for word in ("NA", "#N/A", "null", "None", "-", "?")},
 }
 
@@ -108,6 +122,42 @@ def test_a_rare_decimal_comma_is_found(saved, filler, count):
     rows = [f"{at % 7};{filler}\n" for at in range(count)]
     rows[-3:-1] = ["1;0,5\n", "1;3,5\n"]
     assert fit(saved("x;y\n" + "".join(rows)), 1).centers.y[0] == 2
+
+
+def test_one_column_with_decimal_commas(saved):
+    assert fit(saved("Income\n15000,5\n16000\n17001\n"), 1).centers.Income[0] == 16000.5
+
+
+@pytest.mark.parametrize("text", ["firm,a,b\nShell,380,90\nEni,130,32\nBP,75,24\nTotal,200,100\n", "x\n1\n2\n4\n7\n"])
+def test_a_last_row_that_is_no_total_is_data(saved, text):
+    assert fit(saved(text), 1).n_rows == 4
+
+
+def test_a_total_is_found_below_many_blocks(saved):
+    assert fit(saved("x,y\n" + "1.25,3\n2.25,5\n" * 200_000 + "700000,1600000\n"), 1).n_rows == 400_000
+
+
+def test_predict_trusts_the_fits_decimal_mark_only_in_the_fits_dialect(saved, tmp_path):
+    def model(text):
+        fit(saved(text)).save(tmp_path / "model.npz")
+        return xkmeans.load(tmp_path / "model.npz")
+
+    points, commas = model("x,y\n15.5,1\n15000.5,1\n"), model("x;y\n15,5;1\n15000,5;1\n")
+    for fitted, own, other, label in [(points, ",", ";", 0), (commas, ";", ",", 1)]:
+        assert fitted.predict(saved(f"x{own}y\n15.000{own}1\n"), kernels="portable").tolist() == [label]
+        with pytest.raises(ValueError, match=r"'15\.000'.*--decimal.*decimal="):
+            fitted.predict(saved(f"x{other}y\n15.000{other}1\n"))
+
+
+def test_na_can_stay_a_value(saved):
+    path = saved("region,tick,x\n" + "NA,x,1\nEU,,1\nNA,,1.5\nEU,x,1.5\n")
+    assert [reason[:28] for reason in fit(path).dropped.values()] == [
+        "only 'EU' and missing cells;",
+        "only 'x' and missing cells; ",
+    ]
+    result = fit(path, 4, categorical=["region"])
+    assert (result.encoder.features[0].levels, result.filled) == (("EU", "NA"), {})
+    assert np.array_equal(result.predict(path, kernels="portable"), result.labels)
 
 
 def test_aligned_columns(saved):
@@ -166,12 +216,14 @@ def test_any_notation_gives_the_number(cents, marks, frame):
         ),
         (TEXT + "Bern,1\n", "row 31 has 2 cells.*Bern,1", None),
         (TEXT + '"Bern,1,2,3\nBern,1,2,3\n', "row 31 has 1 cell", None),
-        ("x\n1,5\n2,5\n7,25\n", "too short for the header", {"delimiter": ";"}),
+        ("x\n1,5,3\n2,5,4\n7,25,1\n", "too short for the header", None),
+        ("x\n15,000\n16,000\n", "'15,000'.*--decimal.*In Python: decimal=", {"decimal": "."}),
+        (TEXT + "Note: see below\nBern,1,2,3\n", "row 31 has 1 cell where.*Note: see below", None),
         ("x;y\n" + "1;3\n2;4\n" * 9000 + "3;1,500\n", "'1,500'.*--decimal", {"decimal": ","}),
         ("", "empty", None),
         (HEAD, "no rows", None),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_cannot_be_read_is_named(saved, content, message, cure):
     with pytest.raises(ValueError, match=message):

@@ -1,5 +1,7 @@
 """`cluster_table` on frames: which columns it uses, how it encodes them, and what it reports."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -65,7 +67,7 @@ def test_what_is_left_out_and_why(shop):
         "storeId": (rng.integers(5, size=n), "by its name"),
         "code": ([f"A{at}" for at in range(n)], "all different"),
         "account": (rng.integers(10**11, 10**12, n), "all different"),
-        "area": ([f"{at % 7:05}" for at in range(n)], "leading zeros"),
+        "area": ([f"{at % 7:05}" for at in range(n)], "leading zeros, such as '00000'"),
         "remark": ([f"rang about order {at % 40}" for at in range(n)], "free text"),
         "city": ([f"c{at % 30}" for at in range(n)], "more than 20"),
         "seen": (pd.date_range("2024-01-01", periods=n), "dates"),
@@ -87,7 +89,36 @@ def test_what_is_left_out_and_why(shop):
 def test_measurements_that_resemble_ids_are_kept():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"paid": np.sort(rng.choice(90_000, 50, replace=False)), "acid": rng.integers(9, size=50)})
-    assert fit(frame).columns == ["paid", "acid"]
+    frame["hour"], frame["age"] = [f"{at % 24:02}" for at in range(50)], ["07", *map(str, rng.integers(18, 70, 49))]
+    frame["Minutes on phone"], frame["calls_by_phone"] = rng.integers(5000, size=(2, 50))
+    frame["Has_Phone"], frame["HasID"] = rng.integers(2, size=(2, 50))
+    for table in (frame, frame.astype(str)):
+        result = fit(table.assign(phone=rng.integers(5_550_000, 5_550_020, 50)))
+        assert (result.columns, list(result.dropped)) == (list(frame), ["phone"])
+
+
+def test_an_id_is_found_though_its_first_rows_look_like_flags():
+    assert list(fit(pd.DataFrame({"store_id": np.arange(30_000) // 10_000, "x": np.arange(30_000) % 7})).dropped) == [
+        "store_id"
+    ]
+
+
+def test_true_and_false_match_in_any_spelling():
+    flags = pd.DataFrame({"on": [True, False, False, True]})
+    spellings = [flags, flags.astype(int), flags.astype(float), flags.astype(str), flags.astype(float).astype(str)]
+    for fitted in spellings:
+        result = fit(fitted, 2)
+        assert all(result.predict(each, kernels="portable").equals(result.labels) for each in spellings)
+
+
+def test_what_is_no_table_gets_advice_that_fits():
+    for given_table, advice in [
+        (pd.Series([1]), "Make a frame"),
+        (io.StringIO(), "path, or"),
+        (pl.LazyFrame(), "Collect"),
+    ]:
+        with pytest.raises(TypeError, match=advice):
+            fit(given_table)
 
 
 def test_columns_can_be_named_excluded_or_made_categories(shop):

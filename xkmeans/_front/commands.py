@@ -6,6 +6,8 @@ import os
 import shutil
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,15 @@ from typing import Any
 from xkmeans import __version__
 from xkmeans._fit.result import Clustering
 from xkmeans._front.arguments import UsageError
+from xkmeans._kernels.dispatch import Engine
 from xkmeans._rows.budget import memory_budget
-from xkmeans._tables.api import cluster_table, load
+from xkmeans._tables.api import checked_options, cluster_table, load
 from xkmeans._tables.model import Labelling, TableClustering, unencoded
-from xkmeans._tables.opening import open_table
+from xkmeans._tables.opening import check_sheet, open_table
 from xkmeans._tables.summary import aligned, printable, summary
 from xkmeans._tables.survey import locate, shown
 from xkmeans._tables.table import Reading, Table
+from xkmeans._tables.wording import counted
 from xkmeans._tables.writing import label_column, output_format, with_labels, write_labelled
 
 _ENGINE = ("backend", "kernels", "n_threads")
@@ -34,6 +38,10 @@ def fit(arguments: Namespace) -> None:
         raise UsageError(f"{arguments.plot} must end in .png, .svg, .pdf or .jpg.")
     if arguments.max_k < 1 or arguments.seed < 0:
         raise UsageError("--max-k must be at least 1, and --seed at least 0.")
+    if arguments.plot_columns and not (arguments.plot or arguments.report):
+        raise UsageError("--plot-columns needs --plot or --report.")
+    with _as_usage():
+        checked_options(arguments.k, _picked(arguments, *_SEARCH, "n_threads"))
     table, reading = _open(arguments)
     locate(arguments.plot_columns or (), table.names)
     progress = _shows_progress(arguments)
@@ -66,7 +74,6 @@ def fit(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     _check_outputs(arguments, [arguments.file, arguments.model], [arguments.output])
-    memory_budget(arguments.memory)
     model = load(arguments.model)
     table, reading = _open(arguments)
     model = unencoded(model, table) if isinstance(model, Clustering) else model
@@ -83,7 +90,7 @@ def predict(arguments: Namespace) -> None:
     rows += [["-1", f"{labelling.skipped:,}", f"{labelling.skipped / max(n, 1):.1%}", "skipped"]] * bool(
         labelling.skipped
     )
-    lines = [f"{n:,} rows labelled", "", *aligned([["cluster", "rows", "share", ""], *rows], left=3), ""]
+    lines = [f"{counted(n, 'row')} labelled", "", *aligned([["cluster", "rows", "share", ""], *rows], left=3), ""]
     lines += [f"{'Note':12}{printable(note)}" for note in labelling.notes]
     record = {"k": model.k, "n_rows": n, "columns": model.columns, "sizes": sizes}
     record |= {"skipped": labelling.skipped, "notes": labelling.notes}
@@ -107,8 +114,21 @@ def _picked(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
+@contextmanager
+def _as_usage() -> Iterator[None]:
+    """Around the library's checks of what was typed."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
 def _open(arguments: Namespace) -> tuple[Table, Reading]:
-    reading = Reading(**_picked(arguments, *(each.name for each in fields(Reading))))
+    with _as_usage():
+        memory_budget(arguments.memory)
+        Engine(n_threads=arguments.n_threads)
+        reading = Reading(**_picked(arguments, *(each.name for each in fields(Reading))))
+        check_sheet(arguments.file, reading)
     return open_table(arguments.file, reading), reading
 
 
@@ -120,7 +140,8 @@ def _shows_progress(arguments: Namespace) -> bool:
 def _check_outputs(arguments: Namespace, inputs: list[str], outputs: list[str | None]) -> None:
     """Refuse, before any work, an output that cannot be written or that would destroy something."""
     if arguments.output is not None:
-        output_format(arguments.output)
+        with _as_usage():
+            output_format(arguments.output)
     if arguments.output == "-" and arguments.json:
         raise UsageError("--json and -o - both write to standard output; choose one.")
     if "-" in outputs[1:]:

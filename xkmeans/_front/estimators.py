@@ -90,13 +90,23 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             check_is_fitted(self, "cluster_centers_")
         if is_dask(X) or is_streamed(X):
             X = X if is_dask(X) or isinstance(X, np.ndarray) else as_source(X)
+            self._check_order(X, reset)
             validate_data(self, _header(X), reset=reset, skip_check_array=True)
             return X
+        self._check_order(X, reset)
         refuse_sparse(X, "X")
         refuse_masked(X, "X")
         if space_of(X) is not HOST or (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+
+    def _check_order(self, X: Any, reset: bool) -> None:
+        """scikit-learn compares the names of columns only if they are strings."""
+        names = list(columns) if (columns := getattr(X, "columns", None)) is not None else []
+        if reset:
+            self._other_names = [] if all(isinstance(name, str) for name in names) else names
+        elif (fitted := getattr(self, "_other_names", [])) and names and names != fitted:
+            raise ValueError(f"X must have the columns of the fit in the same order, {fitted}; got {names}.")
 
     def _starts(self, usual: int) -> int:
         """Resolve `n_init`; `usual` is what "auto" means for a random start."""

@@ -1,7 +1,7 @@
 """The public `cluster_table` and `load`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,8 @@ from xkmeans._tables.model import TableClustering, restore
 from xkmeans._tables.opening import open_table
 from xkmeans._tables.profile import describe
 from xkmeans._tables.survey import Selection, Survey
-from xkmeans._tables.table import Reading
+from xkmeans._tables.table import Reading, Table
+from xkmeans._tables.wording import counted, naming_keywords
 
 __all__ = ["TableClustering", "cluster_table", "load"]
 
@@ -60,18 +61,20 @@ def cluster_table(
         **options: Those of `kmeans`; and for a file, `delimiter`, `decimal`, `encoding`, `header_row` (from 1,
             or 0 for none), `sheet` and `na` (further codes for a missing cell).
     """
+    ks = list(ks) if isinstance(ks, Iterator) else ks
     check_choice("scale", scale, SCALES)
     check_choice("missing", missing, MISSING)
     reading, options = Reading.among(options)
-    metric, half = _checked(n_clusters, options), max(LEAST_BUDGET, memory_budget(memory) // 2)
+    metric, half = checked_options(n_clusters, options), max(LEAST_BUDGET, memory_budget(memory) // 2)
     weight_column = sample_weight if isinstance(sample_weight, str) else None
     selection = Selection(_listed(columns), _listed(exclude) or (), _listed(categorical) or (), weight_column)
-    survey = Survey(open_table(table, reading), selection, reading, Store(half), options.get("progress", False))
-    if weight_column is None:
-        survey.weigh(sample_weight)
-    encoder, n = fit_encoder(survey, scale, missing, metric.p)
-    fit, choice = _fit(EncodedRows(survey, encoder, n), n_clusters, ks, scheduler, half, options)
-    clusters, glimpse, labels = describe(survey, encoder, fit)
+    with naming_keywords(not isinstance(table, Table)):  # The command line opens its own table.
+        survey = Survey(open_table(table, reading), selection, reading, Store(half), options.get("progress", False))
+        if weight_column is None:
+            survey.weigh(sample_weight)
+        encoder, n = fit_encoder(survey, scale, missing, metric.p)
+        fit, choice = _fit(EncodedRows(survey, encoder, n), n_clusters, ks, scheduler, half, options)
+        clusters, glimpse, labels = describe(survey, encoder, fit)
     return TableClustering(
         fit,
         encoder,
@@ -80,19 +83,25 @@ def cluster_table(
         dropped=survey.dropped,
         filled=_filled(survey, encoder),
         skipped=survey.n - n,
-        notes=(*survey.reader.assumptions(), *survey.hints, *(choice.notes if choice else ())),
+        notes=(*survey.reader.assumptions(), *survey.hints, *(_choice_notes(choice, ks) if choice else ())),
         choice=choice,
         glimpse=glimpse,
         na=reading.na,
         decimal=survey.reader.decimal,
+        delimiter=survey.table.delimiter,
     )
+
+
+def _choice_notes(choice: Choice, ks: Iterable[int]) -> list[str]:
+    hint = f"{choice.k} is the largest k that was tried; a larger one may do better. Raise --max-k (in Python, ks)."
+    return [*choice.notes, *[hint] * (choice.k == max(ks))]
 
 
 def _listed(names: Any) -> list[Any] | None:
     return None if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def _checked(n_clusters: Any, options: dict[str, Any]) -> Metric:
+def checked_options(n_clusters: Any, options: dict[str, Any]) -> Metric:
     """Refuse bad options before a long file is read."""
     search = {name: value for name, value in options.items() if name in Options.__dataclass_fields__}
     engine = {name: value for name, value in options.items() if name in Engine.__dataclass_fields__}
@@ -109,7 +118,9 @@ def _fit(
     rows: EncodedRows, n_clusters: Any, ks: Iterable[int], scheduler: str | None, memory: int, options: dict[str, Any]
 ) -> tuple[Clustering, Choice | None]:
     if n_clusters != "auto" and n_clusters > rows.n:
-        raise ValueError(f"{n_clusters:,} clusters were asked for, but the table has only {rows.n:,} rows to cluster.")
+        raise ValueError(
+            f"{n_clusters:,} clusters were asked for, but the table has only {counted(rows.n, 'row')} to cluster."
+        )
     with rows.placed(scheduler) as X:
         options = options | {"sample_weight": rows.weights, "memory": memory if X is rows else None}
         choice = choose_k(X, ks, **options) if n_clusters == "auto" else None

@@ -20,8 +20,14 @@ MOST_NAMED_LEVELS = 1000
 UNSEEN = -1  # the code of a category that a fit never saw
 _GLIMPSE = 1000  # cells that decide a column's kind
 
-_ID_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone", "telephone", "ssn"}
-_DATE_WORDS = {"date", "datetime", "timestamp"}
+# By a name's last word: what a column is, if it has whole numbers as large as this. Minutes are no phone number.
+_BY_NAME = {
+    **dict.fromkeys(("id", "uuid", "guid"), ("an id or code, by its name", 2)),
+    **dict.fromkeys(("zip", "zipcode", "postcode"), ("an id or code, by its name", 500)),
+    **dict.fromkeys(("phone", "telephone", "ssn"), ("an id or code, by its name", 10**6)),
+    **dict.fromkeys(("date", "datetime", "timestamp"), ("dates or times, by its name", 1000)),
+}
+_TRUTHS = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
 
 
 def level_key(text: str) -> str:
@@ -41,16 +47,26 @@ class Column:
     notation: Notation | None = None
     marked: bool = False  # whether a cell with a point or comma has settled the notation
     narrow: bool = False  # whether its type is float32 or a shorter float
+    role: str | None = None  # if it is read for another purpose than to be clustered
+    keeps_na: bool = False  # whether NA is one of its levels
+    suspect: tuple[str, int] | None = None  # why it is to be left out if it has a value this large
 
 
 class Reader:
     """Turns batches of a table into blocks of float64, with one row for each of `columns`."""
 
-    def __init__(self, table: Table, columns: list[Column], reading: Reading, usual_decimal: str | None = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        columns: list[Column],
+        reading: Reading,
+        fitted: tuple[str | None, str | None] = (None, None),
+    ) -> None:
+        """`fitted` is the separator and the decimal mark of the file that a model came from."""
         self.table, self.columns, self.reading = table, columns, reading
         self.decimal = reading.decimal  # of the table as a whole, once some cell has shown it
         self.notes: list[str] = []
-        self._usual_decimal = usual_decimal
+        self._fitted_delimiter, self._fitted_decimal = fitted
         self._na_numbers: list[float] = []
         for code in reading.na:
             with suppress(ValueError):
@@ -98,7 +114,8 @@ class Reader:
             column.kind, column.narrow = "number", cells.type in (pa.float32(), pa.float16())
             if not self.table.plain_matrix:
                 values = arrow.to_floats(cells)
-                self._judge_name(column, whole=not (values - np.floor(np.nan_to_num(values)) > 0).any())
+                if not (values - np.floor(np.nan_to_num(values)) > 0).any():
+                    self._judge_name(column, np.fmax.reduce(values))
         elif pa.types.is_boolean(cells.type) or pa.types.is_dictionary(cells.type):
             column.kind = "category"
         else:
@@ -115,21 +132,21 @@ class Reader:
                 self.notes.append(f"{column.name!r} is text, because of cells such as {found.others[0]!r}")
         else:
             column.kind = "number"
-            whole = all(re.fullmatch(r"[-+]?\d+([.,]0*)?", cell) for cell in found.numbers)
-            if whole and not column.named and any(re.fullmatch(r"0\d+", cell) for cell in found.numbers):
-                self._leave_out(column, "an id or code: digits with leading zeros")
+            if column.named or not all(re.fullmatch(r"[-+]?\d+([.,]0*)?", cell) for cell in found.numbers):
+                return
+            if code := _padded_code(found.numbers):
+                self._leave_out(column, f"an id or code: digits with leading zeros, such as {code!r}")
             else:
-                self._judge_name(column, whole)
+                self._judge_name(column, max(float(cell.replace(",", ".")) for cell in found.numbers))
 
-    def _judge_name(self, column: Column, whole: bool) -> None:
-        if column.named or not whole:
-            return
+    def _judge_name(self, column: Column, greatest: float) -> None:
+        """For a column of whole numbers."""
         words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column.name)] or [""]
         words = words[:-1] if words[-1] in ("code", "number", "no") and len(words) > 1 else words
-        if words[-1] in _ID_WORDS or words[0] == "id":
-            self._leave_out(column, "an id or code, by its name")
-        elif words[-1] in _DATE_WORDS and words[-2:-1] != ["to"]:
-            self._leave_out(column, "dates or times, by its name")
+        if not column.named and words[-2:] != ["to", "date"]:
+            column.suspect = _BY_NAME.get("id" if words[0] == "id" else words[-1])
+        if column.suspect and greatest >= column.suspect[1]:
+            self._leave_out(column, column.suspect[0])
 
     def _leave_out(self, column: Column, reason: str) -> None:
         if column.named:
@@ -138,10 +155,12 @@ class Reader:
 
     def _assume(self, column: Column, found: Evidence) -> str:
         """The decimal mark of a column where no cell of the table tells."""
-        if found.doubtful is None or self._usual_decimal:
-            return self._usual_decimal or "."
-        comma = "," in found.doubtful
-        if self.table.delimiter == ";" or (comma and self.table.delimiter not in (",", None)):
+        if self._fitted_decimal and self._fitted_delimiter == self.table.delimiter:
+            return self._fitted_decimal
+        if found.doubtful is None:
+            return "."
+        comma, delimiter = "," in found.doubtful, self.table.delimiter
+        if delimiter == ";" or (comma and delimiter not in (",", None)) or self._fitted_decimal == ",":
             raise ValueError(
                 f"Column {column.name!r} has {found.doubtful!r}, whose mark may be for decimals or for thousands. "
                 "Name the decimal mark: --decimal . or --decimal ,"
@@ -165,11 +184,21 @@ class Reader:
             values, strays = arrow.to_floats(cells), np.empty(0, np.intp)
         else:
             values, strays = (column.notation or Notation()).read(arrow.as_text(cells), self.reading.na)
+        if len(strays) and column.closed and np.isnan(values).all():  # A fit's 0 and 1 may arrive as words.
+            words = arrow.as_text(cells).take(arrow.from_numpy(strays)).to_pylist()
+            values = values.copy()
+            values[strays] = [_TRUTHS.get(word.strip().lower(), np.nan) for word in words]
+            strays = strays[np.isnan(values[strays])]
         if self._na_numbers:
             values = np.where(np.isin(values, self._na_numbers), np.nan, values)
         if len(strays) or np.isinf(values).any():
             at = int(strays[0] if len(strays) else np.isinf(values).argmax())
             cell = str(cells[at].as_py())[:40]
+            if column.role:
+                raise ValueError(
+                    f"Column {column.name!r} cannot be {column.role}, which must be numbers: "
+                    f"{self.table.place(start + at)} has {cell!r}."
+                )
             raise ValueError(
                 f"Column {column.name!r} holds numbers, but {self.table.place(start + at)} has "
                 f"{cell!r}. Mend the cell, call it missing (--na), or set the column "
@@ -183,10 +212,14 @@ class Reader:
         coded = arrow.as_text(cells).dictionary_encode()
         spellings = coded.dictionary.to_pylist()
         codes = {key: code for code, key in enumerate(column.levels)}
+        if column.closed and sorted(_TRUTHS.get(key, -1) for key in codes) == [0, 1]:
+            by_truth = {_TRUTHS[key]: code for key, code in codes.items()}
+            codes = {word: by_truth[truth] for word, truth in _TRUTHS.items()}
+        missing = MISSING_WORDS - {"na"} if column.keeps_na or "na" in codes else MISSING_WORDS
         lookup = np.full(len(spellings) + 1, np.nan)
         for at, spelling in enumerate(spellings):
             key = _whole(level_key(spelling))
-            if key in MISSING_WORDS or key in self.reading.na:
+            if key in missing or key in self.reading.na:
                 continue
             if key not in codes and not column.closed:
                 if len(codes) == (MOST_NAMED_LEVELS if column.named else MOST_LEVELS):
@@ -195,6 +228,13 @@ class Reader:
                 codes[key], column.levels[key] = len(codes), _whole(spelling.strip())
             lookup[at] = codes.get(key, UNSEEN)
         return lookup[np.nan_to_num(arrow.to_floats(coded.indices), nan=-1).astype(np.intp)]
+
+
+def _padded_code(numbers: list[str]) -> str | None:
+    """A cell such as 007, if most are like it, or some are and all have its length. 07 is an hour or a slip."""
+    padded = [cell for cell in numbers if re.fullmatch(r"0\d{2,}", cell)]
+    share = len(padded) / len(numbers)
+    return padded[0] if share > 0.5 or (share >= 0.05 and len(set(map(len, numbers))) == 1) else None
 
 
 def _whole(text: str) -> str:

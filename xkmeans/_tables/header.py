@@ -12,7 +12,6 @@ Row = Sequence[str]
 
 _NUMBER = re.compile(r"[-+(\u2212$€£¥₹₩\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)%$€£¥₹₩\s]*")
 _DECORATION = re.compile(r"\[.*\]|\(\D*\)|[-=:_]*")
-TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

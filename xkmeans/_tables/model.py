@@ -18,6 +18,7 @@ from xkmeans._tables.opening import open_table
 from xkmeans._tables.profile import ClusterProfile, Glimpse
 from xkmeans._tables.survey import locate
 from xkmeans._tables.table import Batch, Reading, Table
+from xkmeans._tables.wording import counted, naming_keywords
 
 if TYPE_CHECKING:
     import pandas
@@ -52,6 +53,7 @@ class TableClustering:
     glimpse: Glimpse | None = None
     na: tuple[str, ...] = ()
     decimal: str | None = None
+    delimiter: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -109,6 +111,7 @@ class TableClustering:
 
         return pandas.DataFrame(records, pandas.RangeIndex(len(records), name="cluster"))
 
+    @naming_keywords()
     def predict(self, table: Any, **options: Any) -> Any:
         """The cluster of each row of a frame or file, whose columns are matched by name.
 
@@ -149,7 +152,7 @@ class TableClustering:
         """Write a model file that `xkmeans.load` opens. It holds no row of the table."""
         clusters = [asdict(replace(each, typical_row=None, typical=None)) for each in self.clusters]
         table = asdict(self.encoder) | {"clusters": clusters}
-        table |= {name: getattr(self, name) for name in ("dropped", "filled", "skipped", "na", "decimal")}
+        table |= {name: getattr(self, name) for name in ("dropped", "filled", "skipped", "na", "decimal", "delimiter")}
         save_clustering(self.clustering, path, table)
 
     def __repr__(self) -> str:
@@ -186,6 +189,7 @@ def restore(clustering: Clustering, table: dict[str, Any]) -> TableClustering:
         encoder,
         [ClusterProfile(**each) for each in table["clusters"]],
         na=tuple(table["na"]),
+        delimiter=table.get("delimiter"),
         **{name: table[name] for name in ("dropped", "filled", "skipped", "decimal")},
     )
 
@@ -221,7 +225,9 @@ class Labelling:
             )
             for feature, position in zip(features, places, strict=True)
         ]
-        self._reader = Reader(table, columns, replace(reading, na=model.na + reading.na), model.decimal)
+        self._reader = Reader(
+            table, columns, replace(reading, na=model.na + reading.na), (model.delimiter, model.decimal)
+        )
 
     def __iter__(self) -> Iterator[tuple[Batch, np.ndarray]]:
         encoder, start = self.model.encoder, 0
@@ -244,6 +250,6 @@ class Labelling:
         """What there is to tell, once the pass is over."""
         notes = self._reader.assumptions()
         for name, gaps, unseen in zip(self.model.columns, self._gaps, self._unseen, strict=True):
-            notes += [f"{name!r}: {gaps:,} missing cells were filled."] * bool(gaps)
-            notes += [f"{name!r}: {unseen:,} cells are of categories that the fit never saw."] * bool(unseen)
+            notes += [f"{name!r}: {counted(gaps, 'missing cell')} filled."] * bool(gaps)
+            notes += [f"{name!r}: {counted(unseen, 'cell')} of a category that the fit never saw."] * bool(unseen)
         return notes

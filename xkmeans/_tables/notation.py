@@ -16,8 +16,15 @@ from xkmeans._tables import arrow
 MISSING_WORDS = frozenset(("", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "\\n", "?", ".", "-", "--"))
 _MISSING_NUMBERS = MISSING_WORDS | {"none", "nil", "\N{EN DASH}", "\N{EM DASH}"}
 
+# Letters before a number, or joined to it, more often make a code (SKU 12, 4B) than an amount. Not so these.
+_CURRENCY = (
+    r"[a-z]{0,2}[$€£¥₹₩]|usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|nzd|brl|mxn|sek|nok|dkk|pln|czk|huf|rub|zar|krw|sgd"
+    r"|hkd|aed|kr\.?|rs\.?|rp|zł"
+)
+_MEASURE = r"[km]g|lbs?|oz|[kcm]?m|mi|ft|m?l|h|hrs?|mins?|ms|sec|yrs?|[kmgt]b|kwh?|mph|km/h"
 _UNIT = re.compile(
-    r"[-+(]*\s*([$€£¥₹₩])\s*[-+(]?[\d.,].*|[-+(]*[\d.,'\s]*\d(?:\s*([$€£¥₹₩%]|°[cf]?)|\s+([^\d\s()]+))\)?"
+    rf"[-+(]*\s*({_CURRENCY})\s*[-+(]?[\d.,].*"
+    rf"|[-+(]*[\d.,'\s]*\d(?:\s*({_CURRENCY}|{_MEASURE}|%|°[cf]?)|\s+([^\d\s()]+))\)?"
 )
 DATE = re.compile(
     r"(\d{4}-\d\d|\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}:\d\d(:\d\d)?(\.\d+)?"
@@ -63,8 +70,13 @@ class Notation:
     def _bare(self, text: pa.Array) -> pa.Array:
         """Cells without their unit, and with the sign in front."""
         if self.unit:
-            text = pc.replace_substring_regex(text, rf"\s*\Q{self.unit}\E\s*", "", max_replacements=1)
+            plural = "s?" * (len(self.unit) > 1)
+            text = pc.replace_substring_regex(text, rf"\s*\Q{self.unit}\E{plural}\s*", "", max_replacements=1)
         return pc.replace_substring_regex(text, r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$", r"-\1\2\3")
+
+
+def _singular(unit: str) -> str:
+    return unit.removesuffix("s") if len(unit) > 2 else unit
 
 
 def _folded(text: pa.Array) -> pa.Array:
@@ -90,7 +102,7 @@ class Evidence:
         by_point, not_point = Notation(".").read(text, na)
         if len(not_point):
             found = (_UNIT.fullmatch(cell) for cell in _folded(text.take(arrow.from_numpy(not_point))).to_pylist())
-            units = Counter(match[match.lastindex or 0] for match in found if match).most_common(1)
+            units = Counter(_singular(match[match.lastindex or 0]) for match in found if match).most_common(1)
             # A word after one number alone, as in "12 approx", makes a stray cell and not a unit.
             if units and "\\" not in units[0][0] and (not units[0][0].isalpha() or 2 * units[0][1] > len(cells)):
                 unit = units[0][0]

@@ -31,6 +31,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+_WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".npz", ".pdf", ".feather", ".pkl")
 
 
@@ -38,6 +39,7 @@ def open_table(source: Any, reading: Reading) -> Table:
     """Open a frame, an array, or a path; "-" is standard input."""
     if isinstance(source, Table):
         return source
+    check_sheet(source, reading)
     if isinstance(source, str | os.PathLike):
         try:
             return TextTable(None, reading) if source == "-" else _open_file(Path(source).expanduser(), reading)
@@ -51,10 +53,20 @@ def open_table(source: Any, reading: Reading) -> Table:
         return FrameTable(source)
     if isinstance(source, list) or (compat.is_array_api_obj(source) and not compat.is_dask_array(source)):
         return ArrayTable(to_host(source))
+    advice = "Make a frame of it first, as with pandas.DataFrame(...)."
+    if hasattr(source, "read"):
+        advice = "Pass the file's path, or read it into a frame first."
+    elif hasattr(source, "collect") or hasattr(source, "compute"):
+        advice = "Collect a lazy frame first, or write it to Parquet and pass the path."
     raise TypeError(
-        f"A table must be a pandas, Polars or PyArrow frame, an array or a path; got {type(source).__name__}. "
-        "Collect a lazy frame first, or write it to Parquet and pass the path."
+        f"A table must be a pandas, Polars or PyArrow frame, an array or a path; got {type(source).__name__}. {advice}"
     )
+
+
+def check_sheet(source: Any, reading: Reading) -> None:
+    workbook = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _WORKBOOKS
+    if reading.sheet is not None and not workbook:
+        raise ValueError(f"The sheet {reading.sheet!r} was asked for, but only an xlsx file has sheets.")
 
 
 def _open_file(path: Path, reading: Reading) -> Table:
@@ -63,7 +75,7 @@ def _open_file(path: Path, reading: Reading) -> Table:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in (".parquet", ".parq", ".pq"):
         return StoredTable(path)
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in _WORKBOOKS:
         return SheetTable(path, reading)
     if suffix == ".npy":
         return ArrayTable(map_npy(path))

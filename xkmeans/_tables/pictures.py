@@ -18,6 +18,7 @@ from xkmeans._fit.result import ConvergenceWarning
 from xkmeans._fit.storage import whole_file
 from xkmeans._tables.profile import Glimpse
 from xkmeans._tables.survey import locate
+from xkmeans.plots._curves import mark_used
 
 if TYPE_CHECKING:
     from xkmeans._tables.model import TableClustering
@@ -32,7 +33,7 @@ def draw(model: "TableClustering", kind: str, columns: Sequence[str] | None, ax:
     if kind in ("restarts", "convergence"):
         return getattr(plots, kind)(model.clustering, ax)
     if kind in ("elbow", "silhouette"):
-        return getattr(plots, kind)(model.scores_by_k, ax)
+        return mark_used(getattr(plots, kind)(model.scores_by_k, ax), model.k)
     if kind == "profile":
         names = list(dict.fromkeys(name for cluster in model.clusters for name in cluster.effects))
         return plots.profile([[each.effects.get(name, 0.0) for name in names] for each in model.clusters], names, ax)

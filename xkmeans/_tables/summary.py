@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xkmeans._tables.profile import ClusterProfile
+from xkmeans._tables.wording import counted
 
 if TYPE_CHECKING:
     from xkmeans._tables.model import TableClustering
@@ -43,7 +44,7 @@ def _some(items: Sequence[str]) -> str:
 
 
 def headline(model: "TableClustering") -> str:
-    return f"{model.k:,} cluster{'s' * (model.k != 1)} in {model.n_rows:,} rows"
+    return f"{counted(model.k, 'cluster')} in {counted(model.n_rows, 'row')}"
 
 
 def facts(model: "TableClustering") -> list[tuple[str, str]]:
@@ -58,7 +59,7 @@ def facts(model: "TableClustering") -> list[tuple[str, str]]:
     if model.filled:
         lines.append(("Filled", _some([f"{name} ({n:,} with {fills[name]})" for name, n in model.filled.items()])))
     if model.skipped:
-        lines.append(("Skipped", f"{model.skipped:,} rows with missing cells, labelled -1"))
+        lines.append(("Skipped", f"{counted(model.skipped, 'row')} with missing cells, labelled -1"))
     reasons: dict[str, list[str]] = {}
     for name, reason in model.dropped.items():
         reasons.setdefault(reason, []).append(name)
@@ -68,7 +69,7 @@ def facts(model: "TableClustering") -> list[tuple[str, str]]:
         tried = f"{choice.k}, of {choice.scores[0].k} to {choice.scores[-1].k}"
         tried += f", has the highest silhouette ({score:.2f})" * (score == score)
         lines.append(("Chosen k", tried + f"; the elbow is at {choice.elbow}" * (choice.elbow is not None)))
-    outcome = f"{fit.metric.name} inertia {number(fit.inertia)} after {fit.n_iter} iteration{'s' * (fit.n_iter != 1)}"
+    outcome = f"{fit.metric.name} inertia {number(fit.inertia)} after {counted(fit.n_iter, 'iteration')}"
     lines.append(("Fit", f"{outcome} ({fit.stop_reason}); {fit.backend} backend, {fit.kernels} kernels"))
     return lines + [("Note", note) for note in model.notes]
 
@@ -111,4 +112,4 @@ def _centers(model: "TableClustering", width: int) -> list[str]:
     for start in range(0, model.k, across):
         lines += [*aligned(list(zip(first, *columns[start : start + across], strict=True)), left=0), ""]
     more = len(model.columns) - len(names)
-    return lines + [f"{more:,} more columns are in --json, the report and .profile.", ""] * bool(more)
+    return lines + [f"--json, the report and .profile have {counted(more, 'more column')}.", ""] * bool(more)

@@ -14,6 +14,7 @@ from xkmeans._base.inputs import as_weights
 from xkmeans._rows.budget import Store
 from xkmeans._tables.columns import Column, Reader, level_key
 from xkmeans._tables.table import Reading, Table
+from xkmeans._tables.wording import counted
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Selection:
             for at in locate(self.columns, names):
                 columns[at].dropped, columns[at].named = None, True
         for at in locate(self.categorical, names):
-            columns[at].kind, columns[at].named = "category", True
+            columns[at].kind, columns[at].named, columns[at].keeps_na = "category", True, True
         for column in columns:
             if not column.named and re.fullmatch(r"cluster(_\d+)?", column.name, re.IGNORECASE):
                 column.dropped = column.dropped or "labels from an earlier clustering"
@@ -105,7 +106,7 @@ class Survey:
         self._weight = None
         if selection.weight is not None:
             (at,) = locate(selection.weight, table.names)
-            self._weight = Column(table.names[at], at, named=True, kind="number")
+            self._weight = Column(table.names[at], at, named=True, kind="number", role="the weights")
             if not self.all_columns[at].named:
                 self.all_columns[at].dropped = "the weights"
         self.reader = Reader(table, [*candidates, *filter(None, [self._weight])], reading)
@@ -166,8 +167,11 @@ class Survey:
             if code := self._suspects.get(column.name):
                 suspects.setdefault(code, []).append(column.name)
         for code, names in suspects.items():
-            where = repr(names[0]) + f" and {len(names) - 1} more columns" * (len(names) > 1)
-            self.hints.append(f"{code:.0f} in {where} looks like a code for missing. If so, pass --na={code:.0f}.")
+            where = repr(names[0]) + f" and {counted(len(names) - 1, 'more column')}" * (len(names) > 1)
+            self.hints.append(
+                f"{code:.0f} in {where} looks like a code for missing. "
+                f"If so, pass --na={code:.0f} (in Python, na=[{code:.0f}])."
+            )
 
     def _reason_to_drop(self, column: Column, ranges: Ranges, at: int) -> str | None:
         if not ranges.count[at]:
@@ -177,10 +181,20 @@ class Survey:
         if column.named:
             return None
         if ranges.low[at] == ranges.high[at]:
-            return "constant"
+            if ranges.count[at] == self.n:
+                return "constant"
+            value = next(iter(column.levels.values()), f"{ranges.low[at]:g}")
+            return f"only {value!r} and missing cells" + "; name it as categorical to use it" * bool(column.levels)
+        if column.suspect and ranges.high[at] >= column.suspect[1]:
+            return column.suspect[0]
         if column.kind == "category":
             return "an id or name: all different" if len(column.levels) == ranges.count[at] > 2 else None
-        return None if self.table.plain_matrix else ranges.id_reason(at)
+        if self.table.plain_matrix:
+            return None
+        unnamed = column.position == 0 and self.table.header is not None and not self.table.header[0].strip()
+        if ranges.distinct[at] and (unnamed or re.fullmatch(r"Unnamed: 0(\.\d+)*", column.name)):
+            return "a saved index"
+        return ranges.id_reason(at)
 
     def weigh(self, weights: Any) -> None:
         """Give the rows weights from outside the table."""

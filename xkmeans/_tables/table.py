@@ -1,5 +1,6 @@
 """A table as the rest of the package sees it: names, and batches of Arrow columns that can be read again and again."""
 
+import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from xkmeans._base.checks import check_choice, check_count
 from xkmeans._tables import arrow
-from xkmeans._tables.header import TOTAL
+from xkmeans._tables.closing import cells_of, ends_in_sums, is_called_total, is_footnote
 
 Batch = list[pa.Array]
 MOST_COLUMNS = 20_000
@@ -36,6 +37,10 @@ class Reading:
             raise ValueError(f"delimiter must be one ASCII character, and no quote; got {self.delimiter!r}.")
         if self.header_row is not None:
             check_count("header_row", self.header_row, least=0)
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError(str(error)) from None
         codes = [self.na] if isinstance(self.na, str | int | float) else self.na
         object.__setattr__(self, "na", tuple(str(code).strip().lower() for code in codes))
 
@@ -57,6 +62,7 @@ class Table(ABC):
     metadata: dict[bytes, bytes] | None = None  # of a Parquet schema
     pointed: Collection[int] = ()  # columns with text that was made here from numbers, so has a decimal point
     notes: Sequence[str] = ()  # what was assumed
+    closing: Batch | None = None  # rows below the data that are not clustered; known after a pass
 
     @abstractmethod
     def pieces(self) -> Iterator[Batch]:
@@ -131,21 +137,22 @@ def unused_name(name: str, taken: set[str]) -> str:
 
 
 class TypedByHand(Table):
-    """A text file or a sheet, where blank rows and a closing total are layout and not data."""
+    """A text file or a sheet, where blank rows, and a closing total and footnotes, are layout and not data."""
+
+    _summed: bool | None = None
 
     @abstractmethod
     def lines(self) -> Iterator[Batch]:
         """Every row below the header. The first columns hold text, and any others are carried along."""
 
     def pieces(self) -> Iterator[Batch]:
-        last = None
+        held: list[Batch] = []
         for piece in map(self._without_blanks, self.lines()):
-            if len(piece[0]):
-                if last is not None:
-                    yield last
-                last = piece
-        if last is not None:
-            yield self._without_total(last)
+            held += [piece] * bool(len(piece[0]))
+            if len(held) > 2:
+                yield held.pop(0)
+        if held:
+            yield self._without_closing(_joined(held))
 
     def _without_blanks(self, piece: Batch) -> Batch:
         filled = np.zeros(len(piece[0]), bool)
@@ -155,10 +162,19 @@ class TypedByHand(Table):
                 return piece
         return [column.filter(arrow.from_numpy(filled)) for column in piece]
 
-    def _without_total(self, piece: Batch) -> Batch:
-        first = next(column for column in piece if (column[-1].as_py() or "").strip(" \t\r\n\v\f"))
-        word = first[-1].as_py()
-        if not TOTAL.fullmatch(word.strip()) or first.to_pylist().count(word) > 1:
-            return piece
-        self.notes = list(dict.fromkeys([*self.notes, f"last row ({word.strip()!r}) skipped as a total"]))
-        return [column[:-1] for column in piece]
+    def _without_closing(self, piece: Batch) -> Batch:
+        text, end = piece[: self.width], len(piece[0])
+        while end > 1 and is_footnote(text, end - 1):
+            end -= 1
+        notes = [f"footnote {cells_of(text, end)[0][:40]!r} is not clustered"] if end < len(piece[0]) else []
+        text = [column[:end] for column in text]
+        if self._summed is None:
+            self._summed = ends_in_sums(text, map(self._without_blanks, self.lines()), len(piece[0]) - end)
+        if self._summed:
+            end -= 1
+            notes.append("the last row holds the column sums, and is not clustered")
+        elif is_called_total(text):
+            notes.append("the last row is called a total but is not the column sums, so it is clustered")
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+        self.closing = [column[end:] for column in piece] if end < len(piece[0]) else None
+        return [column[:end] for column in piece]

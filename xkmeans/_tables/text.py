@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import math
+import re
 import shutil
 import sys
 import tempfile
@@ -20,14 +21,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
+from xkmeans._tables import arrow
+from xkmeans._tables.closing import FOOTNOTE
 from xkmeans._tables.header import find_layout
+from xkmeans._tables.notation import MISSING_WORDS
 from xkmeans._tables.table import Batch, Reading, TypedByHand
+from xkmeans._tables.wording import counted
 
 _ENCODING_BYTES = 1 << 22
 _MOST_CHAOS = 0.2  # charset-normalizer's own default
 _LAYOUT_ROWS, _LAYOUT_LINES = 200, 1000
 _UTF8: dict[str, Any] = {"encoding": "utf-8", "newline": ""}
 _DIALECT_CHARACTERS = 1 << 14
+_COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?")
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
@@ -66,7 +72,8 @@ class TextTable(TypedByHand):
         if lines and "\0" in lines[0]:
             raise ValueError(f"The file is not {encoding} text. Name its encoding, such as utf-16-le, with --encoding.")
         spaces = path is not None and path.suffix.lower() in (".txt", ".dat")
-        self.delimiter: str = reading.delimiter or _delimiter_of(lines[:_LAYOUT_ROWS], spaces)
+        lone = reading.header_row in (None, 1) and _is_one_column(lines[:_LAYOUT_ROWS])
+        self.delimiter: str = reading.delimiter or ";" * lone or _delimiter_of(lines[:_LAYOUT_ROWS], spaces)
         if _pads_quotes(lines[:_LAYOUT_ROWS], self.delimiter):
             lines = self._unpad()
         self._find_layout(lines, reading)
@@ -115,13 +122,19 @@ class TextTable(TypedByHand):
         self.notes = [f"separated by {separator}"] * (self.width > 1) + layout.notes
 
     def lines(self) -> Iterator[Batch]:
-        names, ragged = [str(at) for at in range(self.width)], []
+        names = [str(at) for at in range(self.width)]
+        ragged: list[Any] = []
+        footnotes: list[Any] = []
+        count = 0  # of the rows that are no footnotes, but for skipped ones below the first footnote
 
         def on_ragged(row: Any) -> str:
+            nonlocal count
             if not row.text.replace(self.delimiter, "").strip() or (row.actual_columns == 1 and row.text[0] == "#"):
+                count += not footnotes
                 return "skip"
-            ragged.append(row)
-            return "error"
+            is_note = row.actual_columns < self.width and FOOTNOTE.fullmatch(row.text.strip('" '))
+            (footnotes if is_note else ragged).append(row)
+            return "skip" if is_note else "error"
 
         reading = pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=max(1 << 20, self.width << 8))
         parsing = pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged)
@@ -134,16 +147,24 @@ class TextTable(TypedByHand):
                 with pa.csv.open_csv(
                     stream, read_options=reading, parse_options=parsing, convert_options=converting
                 ) as batches:
-                    yield from (batch.columns for batch in batches)
+                    for batch in batches:
+                        count += batch.num_rows
+                        yield batch.columns
             except pa.ArrowInvalid as error:
                 raise ValueError(self._explained(error, ragged)) from error
+        if footnotes:
+            if footnotes[0].number <= count:
+                raise ValueError(self._explained(ValueError(), footnotes))
+            notes = [self.delimiter.join(*csv.reader([row.text], delimiter=self.delimiter)) for row in footnotes]
+            yield [arrow.from_strings(notes), *[pa.nulls(len(notes), pa.string())] * (self.width - 1)]
 
     def _explained(self, error: Exception, ragged: list[Any]) -> str:
         if ragged:
             row = ragged[0]
             return (
-                f"Data row {row.number:,} has {row.actual_columns} cells where the others have {self.width}: "
-                f"{row.text[:60]!r}. Mend it, or check the separator (--delimiter)."
+                f"Data row {row.number:,} has {counted(row.actual_columns, 'cell')} where the others have "
+                f"{self.width}: {row.text[:60]!r}. Mend it, or "
+                + ("delete it if it is a note." if row.actual_columns == 1 else "check the separator (--delimiter).")
             )
         if "UTF8" in str(error):
             return "The file is not UTF-8 text throughout. Name its encoding with --encoding."
@@ -170,6 +191,14 @@ def _pads_quotes(lines: list[str], delimiter: str) -> bool:
     """Whether spaces stand before opening quotes, or align the columns. Arrow reads neither."""
     plain, unpadded = (csv.reader(lines, delimiter=delimiter, skipinitialspace=skip) for skip in (False, True))
     return [[cell.lstrip(" ") for cell in row] for row in plain] != [[c.lstrip(" ") for c in row] for row in unpadded]
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Whether one name stands right above numbers such as 15000,5."""
+    name, *cells = [line.strip() for line in lines] or [""]
+    named = any(map(str.isalpha, name)) and not any(mark in name for mark in ",;\t|")
+    numbers = [cell for cell in cells if cell.lower() not in MISSING_WORDS]
+    return named and "," in "".join(numbers) and bool(cells[0]) and all(map(_COMMA_NUMBER.fullmatch, numbers))
 
 
 def _delimiter_of(lines: list[str], spaces: bool) -> str:

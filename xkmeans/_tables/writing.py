@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,6 +57,13 @@ def with_labels(table: Table, labels: np.ndarray) -> Iterator[tuple[Batch, np.nd
         raise ValueError("The table changed while it was being read.")
 
 
+def _with_closing(table: Table, batches: Labelled) -> Iterator[tuple[Batch, pa.Array]]:
+    """Every row to write. A total or a footnote has an empty label."""
+    yield from ((batch, arrow.from_numpy(labels)) for batch, labels in batches)
+    if table.closing:
+        yield table.closing, pa.nulls(len(table.closing[0]), pa.int32())
+
+
 def write_labelled(table: Table, batches: Labelled, path: str) -> None:
     """Write to a path, whole or not at all; "-" is standard output."""
     suffix = output_format(path)
@@ -76,14 +83,14 @@ def _write_text(table: Table, batches: Labelled, file: IO[bytes], delimiter: str
     if table.header is not None or table.delimiter is None:  # A text file without a header stays so.
         header = [*(table.header or table.names), label_column(table)]
         file.write(_lines([arrow.from_strings([name]) for name in header], delimiter))
-    for batch, labels in batches:
-        file.write(_lines([*map(arrow.as_text, [*batch[: table.width], arrow.from_numpy(labels)])], delimiter))
+    for batch, labels in _with_closing(table, batches):
+        file.write(_lines([*map(arrow.as_text, [*batch[: table.width], labels])], delimiter))
 
 
 def _lines(columns: Batch, delimiter: str) -> bytes:
     """Arrow's CSV writer would quote every string, and all cells of a CSV are held as strings."""
     cells = [_quoted(column, delimiter) for column in columns]
-    cells[-1] = pc.binary_join_element_wise(cells[-1], arrow.string("\n"), arrow.string(""))
+    cells[-1] = pc.binary_join_element_wise(cells[-1], arrow.string("\n"), arrow.string(""), null_handling="replace")
     return arrow.text_bytes(pc.binary_join_element_wise(*cells, arrow.string(delimiter), null_handling="replace"))
 
 
@@ -102,7 +109,7 @@ def _write_parquet(table: Table, batches: Labelled, file: IO[bytes]) -> None:
     header = list(table.header or ())
     names = [*(header if all(header) and len(set(header)) == table.width else table.names), label_column(table)]
     parts = (
-        pa.RecordBatch.from_arrays([*batch[: table.width], arrow.from_numpy(own)], names) for batch, own in batches
+        pa.RecordBatch.from_arrays([*batch[: table.width], own], names) for batch, own in _with_closing(table, batches)
     )
     first = next(parts, None)
     if first is None:
@@ -133,23 +140,35 @@ def _write_sheet(table: Table, batches: Labelled, file: IO[bytes]) -> None:
     sheet, count = book.create_sheet("clusters"), 1
     try:
         sheet.append([_sheet_cell(sheet, name) for name in (*(table.header or table.names), label_column(table))])
-        for batch, labels in batches:
+        for batch, labels in _with_closing(table, batches):
             count += len(labels)
             if count > _SHEET_ROWS or table.width >= _SHEET_COLUMNS:
                 raise ValueError("The table is too large for an Excel sheet. Write CSV or Parquet.")
-            for row, label in zip(_sheet_rows(table, batch), labels.tolist(), strict=True):
-                sheet.append([*(_sheet_cell(sheet, cell) for cell in row), label])
+            for row, label in zip(_sheet_rows(sheet, table, batch), labels.to_pylist(), strict=True):
+                sheet.append([*row, label])
     except BaseException:
         sheet.close()
         raise
     book.save(file)
 
 
-def _sheet_rows(table: Table, batch: Batch) -> Iterable[Iterable[Any]]:
+def _sheet_rows(sheet: Any, table: Table, batch: Batch) -> Iterable[Iterable[Any]]:
     if isinstance(table, SheetTable):
-        return (table.rows[at] for at in batch[-1].to_pylist())
+        pairs = (zip_longest(table.rows[at], table.formats[at]) for at in batch[-1].to_pylist())
+        return ([_formatted(sheet, *pair) for pair in row] for row in pairs)
     columns = [column.to_pylist() for column in batch]
-    return zip(*(columns if table.delimiter is None else (map(_typed, each) for each in columns)), strict=True)
+    rows = zip(*(columns if table.delimiter is None else (map(_typed, each) for each in columns)), strict=True)
+    return ([_sheet_cell(sheet, cell) for cell in row] for row in rows)
+
+
+def _formatted(sheet: Any, value: Any, number_format: str | None) -> Any:
+    from openpyxl.cell import Cell, WriteOnlyCell
+
+    made = _sheet_cell(sheet, value)
+    if number_format not in (None, "General"):
+        made = made if isinstance(made, Cell) else WriteOnlyCell(sheet, made)
+        made.number_format = number_format
+    return made
 
 
 def _typed(text: str | None) -> Any:

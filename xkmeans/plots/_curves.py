@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans.plots._style import ACCENT, INK, framed, new_axes, whole_ticks
+from xkmeans.plots._style import ACCENT, FAINT, INK, framed, new_axes, whole_ticks
 
 
 def _line(ax: Any, x: Any, y: Any, marked: int | None, label: str, style: str = "-") -> Any:
@@ -15,6 +15,13 @@ def _line(ax: Any, x: Any, y: Any, marked: int | None, label: str, style: str = 
         ax.legend(markerscale=0.7, borderpad=0.6)
     ax.grid(axis="y", alpha=0.25)
     whole_ticks(ax.xaxis)
+    return ax
+
+
+def mark_used(ax: Any, k: int) -> Any:
+    """A line at the k of the clusters that are shown."""
+    ax.axvline(k, color=FAINT, linestyle="--", zorder=1, label=f"used: k = {k}")
+    ax.legend(markerscale=0.7, borderpad=0.6)
     return ax
 
 

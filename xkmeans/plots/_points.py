@@ -8,11 +8,11 @@ import numpy as np
 
 from xkmeans._base.arrays import space_of, to_host
 from xkmeans._base.inputs import as_matrix
-from xkmeans.plots._curves import elbow, silhouette
+from xkmeans.plots._curves import elbow, mark_used, silhouette
 from xkmeans.plots._style import FAINT, colours, framed, new_axes
 
 _MOST_POINTS = 20_000
-_MOST_NUMBERED = 100
+_MOST_BADGES = 20
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def overview(X: Any, labels: Any, centers: Any, choice: Any, *, axes: Any = None
     panels = np.ravel(new_axes(2, 2, (11, 8.5)) if axes is None else axes)
     if len(panels) != 4:
         raise ValueError(f"This picture needs four axes, as from pyplot.subplots(2, 2); got {len(panels)}.")
-    elbow(choice, panels[0])
-    silhouette(choice, panels[1])
+    mark_used(elbow(choice, panels[0]), len(plane.centers))
+    mark_used(silhouette(choice, panels[1]), len(plane.centers))
     _draw(plane, panels[2], coloured=False)
     return _draw(plane, panels[3], coloured=True).figure
 
@@ -126,12 +126,23 @@ def _draw(plane: _Plane, ax: Any, coloured: bool) -> Any:
     ax.scatter(*plane.points.T, c=paint, s=size, alpha=alpha, linewidths=0, rasterized=n > 3000)
     if not plane.names[1]:
         ax.set_yticks([])
-    if coloured and k > _MOST_NUMBERED:
-        ax.scatter(*plane.centers.T, c="black", marker="+", s=14, linewidths=0.7)
-    elif coloured:
-        big = k <= 20
-        ax.scatter(*plane.centers.T, c="white", edgecolors=colours(np.arange(k)), s=210 if big else 110, linewidths=1.8)
-        for number, center in enumerate(plane.centers):
-            if np.isfinite(center).all():
-                ax.text(*center, str(number), ha="center", va="center_baseline", size=9 if big else 6, color="black")
+    if coloured:
+        _mark_centers(plane, ax)
     return ax
+
+
+def _mark_centers(plane: _Plane, ax: Any) -> None:
+    """A numbered badge for each of a few centres. Many get a dot each, and a number where there is room for it."""
+    k = len(plane.centers)
+    if k <= _MOST_BADGES:
+        ax.scatter(*plane.centers.T, c="white", edgecolors=colours(np.arange(k)), s=210, linewidths=1.8)
+        for number in np.flatnonzero(np.isfinite(plane.centers).all(1)).tolist():
+            ax.text(*plane.centers[number], str(number), ha="center", va="center_baseline", size=9, color="black")
+        return
+    ax.scatter(*plane.centers.T, c="black", edgecolors=colours(np.arange(k)), s=16, linewidths=0.7)
+    places = plane.centers / [np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())]
+    free = np.isfinite(places).all(1)
+    for number in range(k):
+        if free[number]:
+            free &= np.abs(places - places[number]).max(1) > 0.06
+            ax.annotate(str(number), plane.centers[number], (2, 2), textcoords="offset points", size=7, color="black")
