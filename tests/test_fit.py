@@ -29,6 +29,27 @@ def test_a_result_agrees_with_itself(kernels, X, k, seed, init):
     assert fit.inertia == fit.history[-1] <= min(fit.restarts)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_refinement_that_rounding_undoes_leaves_the_first_result(seed):
+    coarse = (np.random.default_rng(seed).normal(size=(60, 2)) + 1e7).astype(np.float32)
+    oracle.assert_consistent(coarse, xkmeans.kmeans(coarse, 8, refine=0.1, random_state=0))
+
+
+@pytest.mark.parametrize("options", [{}, {"refine": False, "n_init": 2}])
+def test_a_restored_result_keeps_its_rounded_centres(options):
+    rows = np.array([[1, 2], [3, 6], [5, 10], [1, 0]], np.float32)
+    with pytest.warns(xkmeans.ConvergenceWarning, match="only 2 distinct"):
+        fit = xkmeans.kmeans(rows, 3, metric="cosine", random_state=0, **options)
+    assert fit.labels.tolist() == fit.predict(rows).tolist() == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("copies", [1, 10_000])
+def test_subnormal_weights_still_count(kernels, copies):
+    rows, weights = np.repeat([[0.0], [1], [10], [10]], copies, axis=0), np.repeat([1, 1, 1e-310, 1e-310], copies)
+    fit = xkmeans.kmeans(rows, 3, sample_weight=weights, random_state=0, kernels=kernels)
+    assert fit.centers.ravel() == pytest.approx([0, 1, 10])
+
+
 @pytest.mark.parametrize("weights", [None, np.random.default_rng(0).random(400)])
 def test_each_iteration_is_lloyds(kernels, weights):
     with pytest.warns(xkmeans.ConvergenceWarning):

@@ -205,7 +205,7 @@ def test_the_kernels_compile_for_real_cards():
 
 @pytest.mark.skipif(REAL, reason="the benchmark itself runs there")
 def test_the_benchmark_runs_in_its_tiny_mode(tmp_path):
-    run("-m", "bench", "gpu", "--tiny", "--no-parity", "--out", tmp_path / "gpu.json")
+    run("bench/gpu.py", "--tiny", "--no-parity", "--out", tmp_path / "gpu.json")
     rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
     assert not [row for row in rows if "error" in row]
     assert {row["case"].split()[0] for row in rows} == {"ceilings", "lloyd", "pass", "fit"}

@@ -178,6 +178,14 @@ def test_manhattan_makes_no_large_temporary_and_keeps_nothing(kernels):
     assert kept < 100_000
 
 
+def test_seeding_stays_small_where_the_screen_cannot_tell_rows_apart(kernels):
+    X = np.random.default_rng(0).random((10_000, 2), np.float32)
+    X[0, 0] = 9.97e36
+    with pytest.warns(xkmeans.ConvergenceWarning):
+        _, peak = peak_memory(lambda: xkmeans.kmeans(X, 200, refine=False, max_iter=1, tol=0, kernels=kernels))
+    assert peak < 30e6  # All pairs of one pass would take 140 MB.
+
+
 def test_the_default_number_of_threads(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4}, raising=False)
     for setting, expected in {"": 3, "2": 2, "2,1": 2, "64": 3, "none": 3}.items():

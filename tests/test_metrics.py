@@ -129,6 +129,8 @@ def test_bad_metrics_are_refused_with_the_choices():
     for p in (0.5, np.inf, np.nan, "2"):
         with pytest.raises(ValueError, match="finite number of at least 1"):
             xkmeans.kmeans(X, 2, metric="minkowski", p=p)
+    with pytest.raises(ValueError, match=r"-3 at row 0, column 0; the limit is 1\.58"):
+        xkmeans.kmeans([[-3], [3], [0]], 2, metric="minkowski", p=400)
     with pytest.raises(ValueError, match="needs metric='minkowski'"):
         xkmeans.kmeans(X, 2, p=3)
     with pytest.raises(ValueError, match="Y contains NaN at row 0, column 2"):

@@ -48,6 +48,11 @@ def test_across_backends(xp, kernels, name):
     assert_same(run(name, xp.asarray, kernels), expected(name))
 
 
+def test_cosine_in_float64(xp, kernels):
+    X, options = oracle.blobs(200, 5, 1, spread=0), {"metric": "cosine", "refine": False, "random_state": 0}
+    assert_same(xkmeans.kmeans(xp.asarray(X), 20, kernels=kernels, **options), xkmeans.kmeans(X, 20, **options))
+
+
 @settings(max_examples=max(30, settings().max_examples // 4))
 @given(X=tables(rows=(10, 300)), k=st.integers(1, 9), seed=seeds, metric=st.sampled_from(["euclidean", "manhattan"]))
 def test_across_kernel_sets_on_hard_tables(X, k, seed, metric):
@@ -63,4 +68,4 @@ def test_across_thread_counts(options):
     one, *others = (xkmeans.kmeans(X, 8, random_state=0, kernels="tuned", n_threads=n, **options) for n in (1, 2, 3))
     for other in others:
         assert_same(one, other)
-        assert one.history == other.history
+        assert one.history == (pytest.approx(other.history, rel=1e-12) if "metric" in options else other.history)

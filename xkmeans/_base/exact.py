@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, Space, slices
+from xkmeans._base.arrays import HOST, Array, Space, slices, space_of, to_host
 
 _DIGIT_BITS = 30
 _DIGITS = 3
@@ -23,7 +23,7 @@ def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
     """
     bits = min(50, 52 - n.bit_length())
     top = math.frexp(largest)[1]
-    bottom = math.frexp(min(max(finest, 2.0**-1020), largest))[1] - 1
+    bottom = math.frexp(min(max(finest, math.ulp(0)), largest))[1] - 1
     limbs = max(1, -(-(top - bottom) // bits))
     return tuple(math.ldexp(1.5, 52 + max(top - bits * limb, -1074)) for limb in range(1, limbs + 1))
 
@@ -78,6 +78,12 @@ class Total:
         lowest = max(self.digits) - _DIGITS + 1
         whole = sum(digit << (at - lowest) * _DIGIT_BITS for at, digit in self.digits.items() if at >= lowest)
         return math.ldexp(whole, lowest * _DIGIT_BITS)
+
+
+def square_root(values: Array) -> Array:
+    """Correctly rounded, which PyTorch's own is not on a CPU."""
+    space = space_of(values)
+    return space.put(np.sqrt(to_host(values))) if space.on_cpu else space.xp.sqrt(values)
 
 
 def add_columns(terms: Array) -> Array:

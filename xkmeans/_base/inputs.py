@@ -93,7 +93,9 @@ def as_weights(weights: Any, X: Any, n: int, space: Space) -> Array | None:
         return space.full(n, float(weights), space.xp.float64)
     if tuple(weights.shape) != (n,):
         raise ValueError(f"sample_weight must have one value for each of {n} rows, got shape {tuple(weights.shape)}.")
-    return space.put(weights.detach() if space_of(weights).name == "torch" else weights, space.xp.float64)
+    if space_of(weights).name == "torch":  # NumPy has no bfloat16.
+        weights = weights.detach().float() if weights.element_size() < 4 else weights.detach()
+    return space.put(weights, space.xp.float64)
 
 
 def cell_name(row: int, column: int, columns: Columns | None) -> str:

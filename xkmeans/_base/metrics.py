@@ -7,7 +7,7 @@ from typing import Any
 
 from xkmeans._base.arrays import Array
 from xkmeans._base.checks import check_choice
-from xkmeans._base.exact import add_columns
+from xkmeans._base.exact import add_columns, square_root
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "minkowski": None, "cosine": 2.0}
 METRICS = tuple(_POWERS)
@@ -93,4 +93,4 @@ def inverse_lengths(rows: Array, xp: Any) -> Array:
     """What scales each float64 row to length 1; zero for a row without a direction."""
     squares = add_columns(rows * rows)
     usable = squares > 1e-290  # Below that, squares lose digits to underflow.
-    return xp.astype(usable, rows.dtype) / xp.sqrt(xp.where(usable, squares, xp.ones_like(squares)))
+    return xp.astype(usable, rows.dtype) / square_root(xp.where(usable, squares, xp.ones_like(squares)))

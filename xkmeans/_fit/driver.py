@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import to_host
+from xkmeans._base.arrays import Array, to_host
 from xkmeans._base.checks import check_amount, check_choice, check_count
 from xkmeans._fit import refine, seeding
 from xkmeans._fit.lloyd import Descent, Limits, descend, finish, mean_variance
@@ -105,7 +105,7 @@ class Fitter:
                 best = last
             restarts.append(cost)
         if best is not last:
-            best = _restored(best, stage)
+            best = _restored(best, stage, best.partition.centers)
         return replace(self._refined(best, min(restarts)) if searches else best, restarts=restarts)
 
     def _refined(self, best: Outcome, cost: float) -> Outcome:
@@ -120,7 +120,7 @@ class Fitter:
             if outcome.cost < cost:  # A sample can mislead the search.
                 return outcome
         if sample.n == rows.n and best.descent.reason != "settled":
-            return _restored(best, rows)
+            return _restored(best, rows, first)
         return self._finished(Partition(rows, first), near=cost * converged)
 
     def grow(self, earlier: Outcome, k: int) -> Outcome:
@@ -175,9 +175,9 @@ class Fitter:
                 yield (seeding.random_rows if init == "random" else seeding.uniform_points)(rows, k, rng)
 
 
-def _restored(outcome: Outcome, rows: Rows) -> Outcome:
-    """The outcome, with `rows` assigned to its centres again."""
-    return replace(outcome, partition=Partition(rows, outcome.partition.centers))
+def _restored(outcome: Outcome, rows: Rows, centers: Array) -> Outcome:
+    """The outcome, with `rows` assigned again to the centres that it finished with."""
+    return replace(outcome, partition=Partition(rows, centers, rounding=True))
 
 
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator) -> Clustering:

@@ -53,9 +53,9 @@ class Partition(Clusters):
     A table has one partition at a time.
     """
 
-    def __init__(self, rows: Rows, centers: Array) -> None:
+    def __init__(self, rows: Rows, centers: Array, rounding: bool = False) -> None:
         super().__init__(rows, centers.shape[0])
-        self.rounding = False  # whether centres are kept in the output dtype
+        self.rounding = rounding  # whether centres are kept in the output dtype
         self.move_to(self.work.put(centers, self.work.xp.float64))
 
     def move_to(self, centers: Array) -> tuple[int, float]:

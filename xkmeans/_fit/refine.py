@@ -33,8 +33,9 @@ def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
     The number of good local optima grows steeply with k, and so does that second part, up to a cap.
     """
     per_row = (k + 16) * (sample.d + 3) + 200
+    for_small = min(48 + 40 * max(k - 4, 0) ** 2.3, 2200 if sample.n == table_rows else 300)
     one_pass = sample.n * per_row + _PASS_OVERHEAD
-    return 5 * table_rows * per_row / one_pass + min(max(36, k**5 / 45), 2200) * (_PASS_OVERHEAD / one_pass) ** 2
+    return 5 * table_rows * per_row / one_pass + for_small * (_PASS_OVERHEAD / one_pass) ** 2
 
 
 def loosened(limits: Limits, cost: float, k: int, share: float = _ROUGH) -> Limits:

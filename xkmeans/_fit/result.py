@@ -32,7 +32,8 @@ class Clustering:
         sizes: The number of rows in each cluster.
         n_iter: The iterations of the last descent.
         stop_reason: Why it ended: "converged" (no label changed), "tol" (the centres all but stopped),
-            "max_iter" (raise it), "few_distinct_rows" (lower `n_clusters`) or "cycle" (`center="mean"` only).
+            "settled" (a refined fit all but stopped gaining), "max_iter" (raise it),
+            "few_distinct_rows" (lower `n_clusters`) or "cycle" (`center="mean"` only).
         history: The inertia after each of those iterations.
         restarts: The inertia of each restart, before refinement.
         backend: The array library that computed the fit.

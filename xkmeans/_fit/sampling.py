@@ -93,5 +93,5 @@ def sample_by_importance(partition: Partition, size: int, rng: np.random.Generat
     """
     cost = passes.total_cost(partition.rows, partition.positions)
     weights = to_host(partition.weights)
-    shares = 1 / weights.sum() + 1 / (partition.k * np.where(weights > 0, weights, np.inf))
+    shares = 1 / weights.sum() + 1 / (partition.k * np.maximum(weights, 1e-290))
     return _draw(partition.rows, rng, size / 4 * shares, size / 2 / cost if cost else 0.0, partition.positions)

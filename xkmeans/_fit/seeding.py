@@ -58,18 +58,34 @@ def draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
     )
 
 
-def captures(rows: MemoryRows, centers: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every centre and row whose reference cost is below the row's in `costs`, with that cost. Sorted by centre."""
-    work, block, count = rows.work, rows.block, len(centers)
-    placed = work.put(centers)
-    if count * rows.n * rows.d <= _FEW_CELLS:
-        owners, which = (work.put(each) for each in np.divmod(np.arange(count * rows.n), rows.n))
-    else:
-        owners, which = rows.kernels.closer(block, placed, work.put(costs))
-    found = to_host(rows.kernels.costs(block, which, placed, owners))
-    owners, which = to_host(owners), to_host(which)
-    lower = found < costs[which]
-    return owners[lower], which[lower], found[lower]
+class _Captures:
+    """Finds every candidate and row whose reference cost is below the row's present one.
+
+    On a hard table the screen lets most pairs through, so candidates go in groups sized by the last group's yield.
+    """
+
+    def __init__(self, rows: MemoryRows) -> None:
+        self.rows, self.group = rows, 16
+
+    def __call__(self, centers: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:
+        """The candidates, in order, the rows, and their costs."""
+        parts, start = [], 0
+        while start < len(centers):
+            some = centers[start : start + self.group]
+            owners, which, found = self._screened(some, costs)
+            lower = found < costs[which]
+            parts.append((owners[lower] + start, which[lower], found[lower]))
+            start, self.group = start + len(some), max(16, len(some) * (16 * self.rows.n + 2**16) // (len(which) + 1))
+        return list(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True)))
+
+    def _screened(self, centers: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, count = self.rows, len(centers)
+        work, placed = rows.work, rows.work.put(centers)
+        if count * rows.n * rows.d <= _FEW_CELLS:
+            owners, which = (work.put(each) for each in np.divmod(np.arange(count * rows.n), rows.n))
+        else:
+            owners, which = rows.kernels.closer(rows.block, placed, work.put(costs))
+        return to_host(owners), to_host(which), to_host(rows.kernels.costs(rows.block, which, placed, owners))
 
 
 def greedy_seeds(
@@ -88,7 +104,7 @@ def greedy_seeds(
     Returns the rows of the new centres. To go on from `existing` centres, pass the rows' `costs` at those.
     """
     trials = trials or 2 + int(math.log(k))
-    weights = weights_of(rows)
+    weights, captures = weights_of(rows), _Captures(rows)
     chosen = [0] * existing or draw_rows(weights, 1, rng).tolist()
     costs = _costs_at(rows, chosen) if costs is None else costs.copy()
     while len(chosen) < k:
@@ -98,7 +114,7 @@ def greedy_seeds(
             chosen += chosen[:1] * (k - len(chosen))
             break
         gates = rng.random(len(candidates)) * costs[candidates]
-        owners, which, found = captures(rows, centers_at(rows, candidates), costs)
+        owners, which, found = captures(centers_at(rows, candidates), costs)
         edges = owners.searchsorted(np.arange(len(candidates) + 1)).tolist()
         tried = 0
         while len(chosen) < k:

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from xkmeans._base.arrays import to_host
-from xkmeans._base.exact import Total, grid_for
+from xkmeans._base.exact import Total, grid_for, square_root
 from xkmeans._base.inputs import Columns, cell_name
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block, Kernels, Layout
 
-# Costs, and weighted sums of them, must stay within float64. For p > 2 the limit applies to a value's p-th power.
+# Costs, and weighted sums of them, must stay within float64. For p > 2 the limit applies to a difference's p-th power.
 _VALUE_DIGITS = 200
 _WEIGHT_LIMIT = 1e80
 
 
 def value_limit(metric: Metric) -> float:
-    """The largest magnitude that a cell may have; the largest of a table may not be below its inverse."""
-    return 10 ** (_VALUE_DIGITS / max(metric.p, 2))
+    """The largest magnitude that a cell may have."""
+    return 10 ** (_VALUE_DIGITS / 2) if metric.p <= 2 else 10 ** (_VALUE_DIGITS / metric.p) / 2
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Survey:
             raise ValueError(
                 f"The largest sample_weight is below the limit of {1 / _WEIGHT_LIMIT:g}. Rescale the weights."
             )
-        if 0 < self.largest < 1 / value_limit(metric):
-            raise ValueError(f"The largest value in X is below the limit of {1 / value_limit(metric):g}. Rescale X.")
+        if 0 < self.largest < (least := 10 ** (-_VALUE_DIGITS / max(metric.p, 2)) / (1 + (metric.p > 2))):
+            raise ValueError(f"The largest value in X is below the limit of {least:g}. Rescale X.")
 
     def layout(self, d: int, metric: Metric) -> Layout:
         """Limbs enough for exact sums of these rows and weights."""
@@ -107,7 +107,7 @@ def scale_to_unit(kernels: Kernels, block: Block, name: str = "X") -> None:
     if not float(xp.min(squares)) > 1e-290:
         row = block.start + int(xp.argmin(squares))
         raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
-    block.factors, block.largest = 1 / xp.sqrt(squares), 1.0
+    block.factors, block.largest = 1 / square_root(squares), 1.0
 
 
 def _spelled(value: float) -> str:
