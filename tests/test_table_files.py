@@ -88,6 +88,7 @@ SAVED = {
     "pandas index": CLEAN.to_csv(),
     "total": TEXT + f"Total,{SUMS}\n",
     "total with an average": TEXT + f"Total,{SUMS.rpartition(',')[0]},44\n",
+    "total of uncalculated formulas": TEXT + "Total,,,\n",
     "total without a name": TEXT + f",{SUMS}\n",
     "total in another language": TEXT + f"Summe,{SUMS}\n",
     "footnote": TEXT + "\nSource: CRM export\n",

@@ -38,6 +38,8 @@ def ends_in_sums(tail: list[pa.Array], pieces: Iterable[list[pa.Array]], footnot
             notations[at] = notation
             totals.append(values[-1])
             outsized += not (np.abs(values[:-1]) >= abs(values[-1])).any()
+    if called and len(cells_of(tail, -1)) == 1 < len(tail):  # Formulas that were never calculated are blank.
+        return True
     if not totals or not (called or 2 * outsized > len(totals)):
         return False
     sums, above = -np.array(totals), -1 - footnotes

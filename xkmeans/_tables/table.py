@@ -172,7 +172,7 @@ class TypedByHand(Table):
             self._summed = ends_in_sums(text, map(self._without_blanks, self.lines()), len(piece[0]) - end)
         if self._summed:
             end -= 1
-            notes.append("the last row holds the column sums, and is not clustered")
+            notes.append("the last row is a total, and is not clustered")
         elif is_called_total(text):
             notes.append("the last row is called a total but is not the column sums, so it is clustered")
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
