@@ -262,7 +262,7 @@ class NumbaKernels:
     def _first_form(self, k: int, d: int) -> int:
         if self.metric.p != 2 or d <= 4:
             return DIRECT
-        return INT16 if HAS_PAIR_DOT and d >= 24 and k >= 24 else EXPANDED
+        return INT16 if HAS_PAIR_DOT and d >= 12 and k >= 24 and d * k >= 600 else EXPANDED
 
     def _scan_work(self, k: int, d: int) -> float:
         return (k * self._term_work + 16) * (d + 3) + 200

@@ -10,7 +10,7 @@ from xkmeans._kernels.bounds import ROUND_DOWN, ROUND_UP
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import INT16, INT16_NORM, RADIUS, TOP, WEAR, Bounds, Desk, Panel
 from xkmeans._kernels.cpu.rows import load_part
-from xkmeans._kernels.cpu.screening import load_centers, local_wear, score_tile, store_apart
+from xkmeans._kernels.cpu.screening import kept_share, load_centers, local_wear, score_tile, store_apart
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, steps
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
@@ -43,7 +43,7 @@ def draw_centers(kind: Kind, centers: np.ndarray, form: int, panel: Panel) -> No
         for f in range(d):
             image[f] = center[f] * np.float64(panel.scale) - panel.origin[f]
         norm = _cost_at_origin(kind, panel.images, j) + d * TINY
-        panel.norms[j] = norm
+        panel.norms[j], panel.floors[j] = norm, norm * kept_share(kind, form, d)
         if form == INT16:
             panel.units[j] = -2 * math.sqrt(norm) / INT16_NORM
             inverse = np.float32(INT16_NORM / math.sqrt(norm))

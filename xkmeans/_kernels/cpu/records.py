@@ -21,6 +21,7 @@ GAIN, GAIN_ERROR, MOVED, SCANNED, SCORED, RECHECKED = range(6)
 WEAR, RADIUS, TOP = range(3)
 
 CHUNK = 2048  # rows that a thread claims at a time
+AHEAD = 4 * TILE  # rows that are prefetched at most
 BATCH = 64  # pairs whose reference costs are computed in one go
 
 NOTHING = np.empty(0)
@@ -63,6 +64,7 @@ class Panel(NamedTuple):
     packed: np.ndarray  # the images in int16, two to an int32
     units: np.ndarray  # what one int16 step is worth, times -2
     norms: np.ndarray  # squared
+    floors: np.ndarray  # the norms, less the share that the form's error could be
     everyone: np.ndarray  # 0 .. k - 1, padded for a whole group
     discounts: np.ndarray  # empty, unless the pass is for runners-up
 
@@ -76,8 +78,7 @@ class Panel(NamedTuple):
             np.array(screen.slack, np.float32),
             np.zeros((k, 2 * pairs), np.float32),
             np.empty((k, pairs), np.int32),
-            np.empty(k, np.float32),
-            np.empty(k, np.float32),
+            *np.empty((3, k), np.float32),
             np.arange(k + GROUP, dtype=np.int32) % k,
             NOTHING,
         )
@@ -106,7 +107,7 @@ class Desk(NamedTuple):
             tile, packed.view(np.int32), scores, lanes,
             np.zeros(TILE, np.int32), np.zeros(k + TILE + GROUP, np.int32),
             np.zeros(BATCH, np.int64), np.zeros(BATCH, np.int32), np.zeros(BATCH),
-            np.zeros(2 * TILE * (min(d, 2048) // 8 + 2), np.int64),
+            np.zeros(AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),
         )  # fmt: skip
 
 

@@ -147,16 +147,25 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
     X, count, per_line = table.X, Variable(constant(0)), 512 // bits(table.X.kind)
 
     def note(first: Memory, length: Value) -> None:
-        address = first.address
-        end = address + length * (64 // per_line)
-        for line in steps(address & -64, least(end, address + (lines.size - 1 - count.value) * 64), 64):
-            lines[count.value] = line
-            count.value += 1
+        address = first.address & -64
+        wanted = ((first + length).address - address + 63) >> 6
+        wanted = most(least(wanted, lines.size - 16 - count.value), 0)
+        for line in steps(0, wanted, 8):
+            lines[count.value + line] = constant(list(range(0, 512, 64))) + (address + line * 64)
+        count.value += wanted
 
     if X.layout == "C":
-        with when(X.shape[1] * 2 > per_line):  # The processor foresees narrower rows by itself.
+        size = X.shape[1] * (64 // per_line)
+        with when(size > 256):
             for place in steps(start, stop):
                 note(row_start(X, rows[place]), X.shape[1])
+        with when((size > 24) & (size < 257)):  # The processor foresees narrower rows by itself.
+            ends = where((size & 63).equals(0) & (X.address & 63).equals(0), size, size + 63)
+            for offset in steps(0, ends, 64):
+                for place in steps(start, stop, 8):
+                    addresses = rows.load(place, 8) * size + (X.address + least(offset, size - 1))
+                    lines[count.value + place - start] = addresses
+                count.value += most(stop - start, 0)
     elif X.layout == "F":
         with when((stop > start) & (X.shape[1] > 4)):
             length = least(rows[stop - 1] - rows[start] + 1, (stop - start) * per_line)
@@ -168,6 +177,8 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
 @emitted(types.int64)
 def unsafe_flags(bounds: Any, first: Value) -> Value:
     """A bit for each of LANES rows from `first` on whose lead is worn away."""
+    for vector_of_rows in (bounds.labels, bounds.leads):
+        prefetch((vector_of_rows + first).address + 2048)
     limits = look_up(bounds.limits, bounds.labels.load(first, LANES) + 1)
     return (~(bounds.leads.load(first, LANES) > limits)).flags()
 

@@ -65,6 +65,11 @@ def _kappa(metric: Metric, form: Value, d: Value) -> Value:
     return where(form.equals(DIRECT), 0.0, rounding + dot_error(columns))
 
 
+@emitted(types.float32)
+def kept_share(metric: Metric, form: Value, d: Value) -> Value:
+    return 1.0 - _kappa(metric, form, d)
+
+
 def _note_norms(metric: Metric, panel: Any, desk: Any, part: Value, norms: Value) -> None:
     slack = _slack(panel)
     desk.lanes[NORM + part] = norms
@@ -182,25 +187,24 @@ def _score(
                 desk.scores[(first + place) * TILE + part] = cost
     if metric.p != 2:
         return
-    kept = 1.0 - _kappa(metric, form, d)
     with when(form.equals(EXPANDED)):
         for first in steps(0, count, GROUP):
             labels = [listed[first + place] for place in range(GROUP)]
-            for place, part, dot in _accumulate(
-                desk.tile, panel.images, d, labels, lambda t, y, c: fma(y, c, t), ahead
-            ):
-                desk.scores[(first + place) * TILE + part] = fma(dot, -2.0, panel.norms[labels[place]] * kept)
+            dots = list(_accumulate(desk.tile, panel.images, d, labels, lambda t, y, c: fma(y, c, t), ahead))
+            floors = [panel.floors[label] for label in labels]  # Loaded once, before stores that might alias them.
+            for place, part, dot in dots:
+                desk.scores[(first + place) * TILE + part] = fma(dot, -2.0, floors[place])
     if not HAS_PAIR_DOT:
         return
     with when(form.equals(INT16)):
         _pack_tile(panel, desk)
         for first in steps(0, count, GROUP):
             labels = [listed[first + place] for place in range(GROUP)]
-            for place, part, dot in _accumulate(
-                desk.packed, panel.packed, panel.packed.shape[1], labels, pair_dot, ahead
-            ):
-                dot = dot.to(F32) * desk.lanes.load(UNIT_STEP + part, LANES)
-                score = fma(dot, panel.units[labels[place]], panel.norms[labels[place]] * kept)
+            dots = list(_accumulate(desk.packed, panel.packed, panel.packed.shape[1], labels, pair_dot, ahead))
+            floors, units = ([each[label] for label in labels] for each in (panel.floors, panel.units))
+            row_units = {part: desk.lanes.load(UNIT_STEP + part, LANES) for part in _PARTS}
+            for place, part, dot in dots:
+                score = fma(dot.to(F32) * row_units[part], units[place], floors[place])
                 desk.scores[(first + place) * TILE + part] = score
 
 

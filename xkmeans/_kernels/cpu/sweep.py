@@ -14,6 +14,7 @@ import numpy as np
 from xkmeans._kernels.cpu.compiling import Kind, at, inlined, kernel
 from xkmeans._kernels.cpu.moves import move_row
 from xkmeans._kernels.cpu.records import (
+    AHEAD,
     BATCH,
     CEILING,
     FENCE,
@@ -193,8 +194,8 @@ def sweep(
             listed, count = desk.shortlist, _list_active(rest, labels, rows, desk)
         else:
             no_fence(desk)
-        horizon = min(queued + TILE, found)
-        lines, fetched = list_lines(table, unsafe, max(fetched, horizon - 2 * TILE), horizon, desk.lines), horizon
+        horizon = min(queued + (TILE if d > 64 else 3 * TILE), found)
+        lines, fetched = list_lines(table, unsafe, max(fetched, horizon - AHEAD), horizon, desk.lines), horizon
         score_tile(kind, form, panel, d, listed, count, lines, desk)
         if panel.discounts.size:
             discount_scores(kind, form, panel, d, desk)
