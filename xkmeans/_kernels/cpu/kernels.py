@@ -27,6 +27,7 @@ from xkmeans._kernels.cpu.records import (
     DIRECT,
     EXPANDED,
     INT16,
+    MOST_APART,
     NO_REST,
     NO_SUMS,
     NOTHING,
@@ -47,7 +48,6 @@ from xkmeans._kernels.screen import Screen, plan_screen
 _NOT_APART = np.empty((0, 0), np.float32)
 _NO_ROWS = np.empty(0, np.int64)
 _SMALL_BLOCK = 1 << 14  # cells
-_MOST_APART = 8192  # centres whose distances to one another are worth keeping
 
 
 @cache
@@ -148,7 +148,7 @@ class NumbaKernels:
         centers, run = np.ascontiguousarray(centers, np.float64), _caller(*view.types, plan.screen.narrow)
 
         run(prepare.draw_centers, kind, centers, plan.form, panel)
-        queued = plan.passes >= plan.queue_from and 12 <= k <= min(_MOST_APART, n // TILE)
+        queued = plan.passes >= plan.queue_from and 12 <= k <= min(MOST_APART, n // TILE)
         apart = self._measure_apart(panel, plan.form, k, d) if queued else _NOT_APART
         run(
             prepare.wear_down,

@@ -1,6 +1,7 @@
 """The bundles of arrays that kernels take. Kernels allocate nothing, so all scratch memory is made here."""
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ GAIN, GAIN_ERROR, MOVED, SCANNED, SCORED, RECHECKED = range(6)
 # Columns of `Marks.clusters`. Of a cluster's rows, none is further than RADIUS or has a stored lead above TOP.
 WEAR, RADIUS, TOP = range(3)
 
+MOST_APART = 8192  # centres whose distances to one another are worth keeping
 CHUNK = 2048  # rows that a thread claims at a time
 AHEAD = 4 * TILE  # rows that are prefetched at most
 BATCH = 64  # pairs whose reference costs are computed in one go
@@ -35,6 +37,15 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 
 _NO_VALUES = frozen(NOTHING)
+
+
+def _private(*wanted: tuple[int, type[np.generic]]) -> list[np.ndarray]:
+    """Zeroed vectors of these lengths and types, on cache lines that no other thread's memory shares."""
+    sizes = [-(-length * np.dtype(dtype).itemsize // 64) * 64 for length, dtype in wanted]
+    memory = aligned_zeros((sum(sizes) + 256,), np.uint8)
+    return [
+        np.ndarray(*each, memory, start) for each, start in zip(wanted, accumulate(sizes, initial=128), strict=False)
+    ]
 
 
 class Table(NamedTuple):
@@ -100,14 +111,14 @@ class Desk(NamedTuple):
 
     @classmethod
     def of(cls, k: int, d: int) -> "Desk":
-        sizes = [(d + 1) * TILE, (d + 1) // 2 * TILE, (k + TILE + GROUP) * TILE, 8 * TILE]
-        memory, start = aligned_zeros((sum(sizes),), np.float32), 0
-        tile, packed, scores, lanes = (memory[(start := start + size) - size : start] for size in sizes)
+        listed = k + TILE + GROUP
         return cls(
-            tile, packed.view(np.int32), scores, lanes,
-            np.zeros(TILE, np.int32), np.zeros(k + TILE + GROUP, np.int32),
-            np.zeros(BATCH, np.int64), np.zeros(BATCH, np.int32), np.zeros(BATCH),
-            np.zeros(AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),
+            *_private(
+                ((d + 1) * TILE, np.float32), ((d + 1) // 2 * TILE, np.int32), (listed * TILE, np.float32),
+                (8 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
+                (BATCH, np.int64), (BATCH, np.int32), (BATCH, np.float64),
+                (AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),
+            )
         )  # fmt: skip
 
 
@@ -127,10 +138,12 @@ class Ledger(NamedTuple):
 
     @classmethod
     def of(cls, k: int) -> "Ledger":
-        return cls(
-            np.empty(CHUNK + 2 * TILE, np.int64), np.empty((k + 1, TILE), np.int64), np.zeros(k + 1, np.int64),
-            np.zeros(6), np.zeros((k, 3)), np.zeros(k, np.bool_),
+        labelled = min(k, MOST_APART) + 1
+        unsafe, queues, lengths, counts, extremes, touched = _private(
+            (CHUNK + 2 * TILE, np.int64), (labelled * TILE, np.int64), (k + 1, np.int64),
+            (6, np.float64), (3 * k, np.float64), (k, np.bool_),
         )  # fmt: skip
+        return cls(unsafe, queues.reshape(-1, TILE), lengths, counts, extremes.reshape(k, 3), touched)
 
 
 class Sums(NamedTuple):

@@ -30,6 +30,7 @@ from xkmeans._kernels.cpu.simd import (
 from xkmeans._kernels.cpu.target import LANES, append_flagged, look_up
 
 PAIRS = max(4, LANES // 2)  # reference costs computed together, one in each float64 lane
+_NARROW = 24  # bytes in a row so short that all rows are prefetched, needed or not
 _WIDTH = 4  # columns transposed together
 
 
@@ -159,7 +160,7 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
         with when(size > 256):
             for place in steps(start, stop):
                 note(row_start(X, rows[place]), X.shape[1])
-        with when((size > 24) & (size < 257)):  # The processor foresees narrower rows by itself.
+        with when((size > _NARROW) & (size < 257)):
             ends = where((size & 63).equals(0) & (X.address & 63).equals(0), size, size + 63)
             for offset in steps(0, ends, 64):
                 for place in steps(start, stop, 8):
@@ -175,10 +176,15 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
 
 
 @emitted(types.int64)
-def unsafe_flags(bounds: Any, first: Value) -> Value:
+def unsafe_flags(table: Any, bounds: Any, first: Value) -> Value:
     """A bit for each of LANES rows from `first` on whose lead is worn away."""
     for vector_of_rows in (bounds.labels, bounds.leads):
         prefetch((vector_of_rows + first).address + 2048)
+    if table.X.layout == "C":
+        size = table.X.shape[1] * (bits(table.X.kind) // 8)
+        with when(size < _NARROW + 1):
+            for line in steps(0, size * LANES, 64):
+                prefetch(table.X.address + first * size + line)
     limits = look_up(bounds.limits, bounds.labels.load(first, LANES) + 1)
     return (~(bounds.leads.load(first, LANES) > limits)).flags()
 

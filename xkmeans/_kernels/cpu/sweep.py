@@ -54,13 +54,13 @@ from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 
 
 @inlined
-def _find_unsafe(bounds: Bounds, start: int, stop: int, unsafe: np.ndarray) -> int:
+def _find_unsafe(table: Table, bounds: Bounds, start: int, stop: int, unsafe: np.ndarray) -> int:
     """List the rows that need a scan, from `unsafe[TILE]` on; returns where they end."""
     found = TILE
     for first in range(start, stop, LANES):
         flags = (1 << min(LANES, stop - first)) - 1
         if bounds.leads.size and first + LANES <= stop:
-            flags = unsafe_flags(bounds, first)
+            flags = unsafe_flags(table, bounds, first)
         found = append_rows(flags, first, unsafe, found)
     return found
 
@@ -171,7 +171,11 @@ def sweep(
         if queue < 0 and claims:
             start = claim(job)
             claims = claims - 1 if start < job[END] else 0
-            found, queued, fetched = _find_unsafe(bounds, start, min(start + job[STEP], job[END]), unsafe), TILE, TILE
+            found, queued, fetched = (
+                _find_unsafe(table, bounds, start, min(start + job[STEP], job[END]), unsafe),
+                TILE,
+                TILE,
+            )
             continue
         if queue < 0:  # The job is done, but for the queues that are partly full.
             while unflushed >= 0 and ledger.lengths[unflushed] == 0:
