@@ -13,6 +13,7 @@ from xkmeans._base.arrays import HOST, Array, Space, slices, space_of, to_host
 
 _DIGIT_BITS = 30
 _DIGITS = 3
+_PLACES = 2.0 ** (_DIGIT_BITS * np.arange(_DIGITS))[:, None]
 _MOST_DIGITS_ADDED = 1 << (53 - _DIGIT_BITS)
 
 
@@ -51,24 +52,21 @@ class Total:
     def of(cls, values: Array, space: Space = HOST) -> "Total":
         xp = space.xp
         total = cls()
-        for slab in slices(values.shape[0], min(space.slab_cells // 4, _MOST_DIGITS_ADDED)):
+        for slab in slices(values.shape[0], min(space.slab_cells // 8, _MOST_DIGITS_ADDED)):
             largest = float(xp.max(values[slab]))
             if largest == 0:
                 continue
             top = max((math.frexp(largest)[1] - 1) // _DIGIT_BITS, -33)
-            rest = values[slab] * math.ldexp(1.0, -top * _DIGIT_BITS)
-            digits: dict[int, int] = {}
-            digit: Array = None
-            for position in range(top, top - _DIGITS, -1):
-                if digits:
-                    rest -= digit
-                    rest *= 2.0**_DIGIT_BITS
-                digit = xp.floor(rest)
-                digits[position] = int(xp.sum(digit))
-            total += cls(digits)
+            scaled = values[slab] * math.ldexp(1.0, -top * _DIGIT_BITS)
+            digits = xp.floor(scaled * space.put(_PLACES))
+            digits[1:, :] -= digits[:-1, :] * 2.0**_DIGIT_BITS
+            sums = to_host(xp.sum(digits, axis=1)).tolist()
+            total += cls({top - place: int(digit) for place, digit in enumerate(sums)})
         return total
 
     def __add__(self, other: "Total") -> "Total":
+        if not self.digits:
+            return other
         positions = self.digits.keys() | other.digits.keys()
         return Total({at: self.digits.get(at, 0) + other.digits.get(at, 0) for at in positions})
 

@@ -170,7 +170,8 @@ class Fitter:
             if callable(init):
                 yield seeding.called_centers(init, rows, k, rng)
             elif init == "k-means++":
-                yield seeding.centers_at(self.sample.rows, seeding.greedy_seeds(self.sample.rows, k, rng))
+                seeds = seeding.centers_at(self.sample.rows, seeding.greedy_seeds(self.sample.rows, k, rng))
+                yield seeds[seeds[:, 0].argsort(kind="stable")]  # Often they then end in order, which saves a pass.
             else:
                 yield (seeding.random_rows if init == "random" else seeding.uniform_points)(rows, k, rng)
 

@@ -124,9 +124,10 @@ def finish(partition: Partition, limits: Limits, descent: Descent, ordered: bool
         values, spare = to_host(centers).copy(), to_host(partition.weights) == 0
         values[spare] = max(values[~spare].tolist())
         centers = partition.work.put(values)
-    if not ordered and centers is partition.centers:
+    centers = partition.sort_by(centers) if ordered else centers
+    if centers is partition.centers:
         return
-    moved, _ = partition.move_to(partition.sort_by(centers) if ordered else centers)
+    moved, _ = partition.move_to(centers)
     if moved and descent.reason == "converged":
         descend(partition, limits, descent, ordered)
     if partition.empty:

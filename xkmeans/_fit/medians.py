@@ -30,12 +30,13 @@ def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarra
             reach, budget = 0 * ones, budget / 4
             continue
         total = np.where(found.weights > 0, found.weights, 1)[:, None]
-        below, through, median = _locate(found, found.listed, pivots, total / 2)
+        listed = _on_heavy_side(found, found.listed, pivots, total / 2)
+        below, through, median = _locate(found, listed, pivots, total / 2)
         over, under = below > total / 2, through < total / 2
         located = unknown & ~over & ~under
         result = np.where(located, median, result)
         saved += found.table[SPREAD] * (bracket is None)
-        saved -= located * _spread_at(np.where(located, median, pivots), pivots, found, found.listed)
+        saved -= located * _spread_at(np.where(located, median, pivots), pivots, found, listed)
         unknown &= over | under
         if bracket is None:  # Half the weight lies within twice the mean distance of any pivot.
             radius = 2.001 * found.table[SPREAD] / total + np.spacing(np.abs(pivots))
@@ -45,6 +46,13 @@ def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarra
         passes += 1
         pivots, reach = _next_trial(bracket, unknown, sizes[:, None], budget, halve=passes > 3 and passes % 2 == 0)
     return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, weight_units(weights), 1)))
+
+
+def _on_heavy_side(found: Balance, listed: np.ndarray, pivots: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Where over half of the weight is on one side of a pivot, the cells on the other need no sorting."""
+    places = listed[:, 0].astype(np.int64)
+    heavy = (found.table[RIGHT] > half).astype(float) - (found.table[LEFT] > half)
+    return listed.compress((listed[:, 1] - pivots.ravel()[places]) * heavy.ravel()[places] >= 0, axis=0)
 
 
 def _spread_at(points: np.ndarray, pivots: np.ndarray, found: Balance, listed: np.ndarray) -> np.ndarray:
@@ -97,6 +105,6 @@ def _next_trial(
         middle = (ordinals[0] >> 1) + (ordinals[1] >> 1)
         pivots = np.sign(middle) * np.abs(middle).view(np.float64)
     rows_off = np.minimum(0.5 - low_share, high_share - 0.5) * sizes
-    rows_near = unknown * (0.35 * rows_off + 3 * np.sqrt(np.abs(rows_off)) + 8)
+    rows_near = unknown * (0.25 * rows_off + 3 * np.sqrt(np.abs(rows_off)) + 8)
     reach = (high - low) * np.minimum(rows_near / (width * np.maximum(sizes, 1)), 1)
     return np.clip(pivots, low, high), reach * (2 * rows_near.sum() <= budget)

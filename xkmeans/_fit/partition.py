@@ -81,6 +81,8 @@ class Partition(Clusters):
     def sort_by(self, centers: Array) -> Array:
         """Renumber the clusters so that `centers`, their next ones, are in lexicographic order; returns those."""
         values = to_host(centers)
+        if (values[:-1, 0] < values[1:, 0]).all():
+            return centers
         order = np.argsort(values[:, 0], kind="stable")
         if not np.diff(values[order, 0]).all():
             order = np.lexsort(values.T[::-1])

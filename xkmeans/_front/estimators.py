@@ -87,6 +87,8 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _checked(self, X: Any, reset: bool = False) -> Any:
         """scikit-learn's checks of names and shape, with no copy. Arrays of other libraries stay where they are."""
         if not reset:
+            if self._needs_no_checks(X):
+                return X
             check_is_fitted(self, "cluster_centers_")
         if is_dask(X) or is_streamed(X):
             X = X if is_dask(X) or isinstance(X, np.ndarray) else as_source(X)
@@ -99,6 +101,12 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         if space_of(X) is not HOST or (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+
+    def _needs_no_checks(self, X: Any) -> bool:
+        """Whether X is a plain array like that of the fit. scikit-learn's checks take longer than labelling a row."""
+        fitted = vars(self)
+        plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.size > 0 and "feature_names_in_" not in fitted
+        return plain and "cluster_centers_" in fitted and X.shape[1:] == (fitted.get("n_features_in_"),)
 
     def _check_order(self, X: Any, reset: bool) -> None:
         """scikit-learn compares the names of columns only if they are strings."""

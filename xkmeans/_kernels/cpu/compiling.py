@@ -1,6 +1,7 @@
 """How kernels are compiled: once for each metric, and cached on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -21,9 +22,13 @@ inlined = njit(inline="always", **_OPTIONS)  # A real call would copy every arra
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point. Its first argument must be a `Kind`."""
     try:
-        return njit(cache=True, **_OPTIONS)(function)
+        compiled = njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder for the cache is writable.
         return njit(**_OPTIONS)(function)
+    # Before it loads anything, Numba imports all that it can compile, and SciPy. These kernels use none of that.
+    with suppress(AttributeError):
+        compiled._cache.load_overload = compiled._cache._load_overload
+    return compiled
 
 
 def call_directly(entry_points: dict[Any, Any], kernel: Any, *arguments: Any) -> None:

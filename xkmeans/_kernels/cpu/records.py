@@ -1,6 +1,7 @@
 """The bundles of arrays that kernels take. Kernels allocate nothing, so all scratch memory is made here."""
 
 import math
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -39,13 +40,18 @@ def frozen(array: np.ndarray) -> np.ndarray:
 _NO_VALUES = frozen(NOTHING)
 
 
+@lru_cache(64)
+def _places(wanted: tuple[tuple[int, type[np.generic]], ...]) -> tuple[list[int], int]:
+    sizes = (-(-length * np.dtype(dtype).itemsize // 64) * 64 for length, dtype in wanted)
+    *starts, end = accumulate(sizes, initial=128)
+    return starts, end + 128
+
+
 def _private(*wanted: tuple[int, type[np.generic]]) -> list[np.ndarray]:
     """Zeroed vectors of these lengths and types, on cache lines that no other thread's memory shares."""
-    sizes = [-(-length * np.dtype(dtype).itemsize // 64) * 64 for length, dtype in wanted]
-    memory = aligned_zeros((sum(sizes) + 256,), np.uint8)
-    return [
-        np.ndarray(*each, memory, start) for each, start in zip(wanted, accumulate(sizes, initial=128), strict=False)
-    ]
+    starts, size = _places(wanted)
+    memory = aligned_zeros((size,), np.uint8)
+    return [np.ndarray(*each, memory, start) for each, start in zip(wanted, starts, strict=True)]
 
 
 class Table(NamedTuple):
