@@ -10,7 +10,6 @@ import argparse
 import hashlib
 import math
 import multiprocessing
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -213,7 +212,8 @@ def estimate(scale):
 
 TARGETS = {target.__name__: target for target in (capped, npy, dask, scaling, minibatch, estimate)}
 
-if __name__ == "__main__":
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="*", metavar="TARGET", help="all of them by default")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every number of rows")
@@ -221,4 +221,4 @@ if __name__ == "__main__":
     if unknown := set(arguments.targets) - set(TARGETS):
         parser.error(f"unknown targets {sorted(unknown)}; choose from {', '.join(TARGETS)}")
     met = [TARGETS[name](arguments.scale) for name in arguments.targets or TARGETS]
-    sys.exit(not all(met))
+    return not all(met)

@@ -16,9 +16,9 @@ from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.gpu import cuda, device
 from xkmeans._kernels.portable import PortableKernels
 
-# Work is counted in multiply-adds. Kernels are compiled for a call of this much, or once smaller calls have
-# spent these seconds in the portable ones. Results are the same either way.
-_WORTH_COMPILING, _PATIENCE = 1e10, 2.0
+# Work is counted in multiply-adds. A call on few cells, with little work, does not wait for a compile, until such
+# calls have spent _PATIENCE seconds in the portable kernels. Results are the same either way.
+_FEW_CELLS, _LITTLE_WORK, _PATIENCE = 1 << 18, 3e9, 2.0
 # What a CPU does while CUDA starts, while a small job waits for its launches, and while a byte goes to the GPU.
 _GPU_START, _GPU_CALL, _GPU_BYTE = 2e11, 5e9, 30
 _GPU_SCRATCH = 3 << 29  # bytes: work lists, and the temporaries of a slab
@@ -63,10 +63,11 @@ class Engine:
         return PortableKernels(metric, space)
 
     def _numba_kernels(self, X: Array, metric: Metric, work: float) -> Kernels:
+        small = X.shape[0] * X.shape[1] <= _FEW_CELLS and work < _LITTLE_WORK
         X = to_host(X if space_of(X).on_cpu else X[:1, :1])  # A view, or a cell that stands for a row-major copy.
         layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
         variant = f"f{X.itemsize}{layout}{metric.p:g}"
-        can_wait = self.kernels == "auto" and work < _WORTH_COMPILING and _StandIn.seconds < _PATIENCE
+        can_wait = self.kernels == "auto" and small and _StandIn.seconds < _PATIENCE
         if can_wait and not readiness.is_ready(variant):
             return _StandIn(metric)
         module = _import_numba_kernels(required=self.kernels == "tuned")
@@ -88,7 +89,7 @@ class _StandIn(PortableKernels):
 
     def close(self) -> None:
         since, self._since = self._since, time.perf_counter()
-        _StandIn.seconds += self._since - since
+        _StandIn.seconds += max(self._since - since, _PATIENCE / 20)  # Many quick calls are a loop, which will go on.
 
 
 @cache
