@@ -52,7 +52,10 @@ class Total:
     def of(cls, values: Array, space: Space = HOST) -> "Total":
         xp = space.xp
         total = cls()
-        for slab in slices(values.shape[0], min(space.slab_cells // 8, _MOST_DIGITS_ADDED)):
+        # On the host, temporaries stay below the size from which malloc asks the system for fresh pages.
+        for slab in slices(
+            values.shape[0], min(space.slab_cells // 25 if space is HOST else space.slab_cells // 4, _MOST_DIGITS_ADDED)
+        ):
             largest = float(xp.max(values[slab]))
             if largest == 0:
                 continue

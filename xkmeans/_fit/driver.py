@@ -19,7 +19,7 @@ from xkmeans._fit.result import Clustering
 from xkmeans._fit.sampling import Sample
 from xkmeans._rows.base import Rows
 
-MOST_CLUSTERS = 1 << 22  # The portable screen carries a label in the digits of a float32.
+MOST_CLUSTERS = 1 << 22  # Screens carry a label in a float32.
 _FEW_ROWS = 2000  # Below this, descending to the very end costs next to nothing.
 
 
@@ -93,28 +93,33 @@ class Fitter:
     def sample(self) -> Sample:
         return seeding.working_sample(self.rows, self.options.k, self.rng, self._note_variance)
 
-    def fit(self, k: int, kept: np.ndarray | None = None) -> Outcome:
-        """Find `k` clusters, no more than the options'. The first start includes the centres `kept`."""
+    def fit(self, k: int, earlier: Outcome | None = None) -> Outcome:
+        """Find `k` clusters, no more than the options'. The first start includes the centres of `earlier`."""
         searches = bool(self.options.effort) and self.rows.metric.descends and k > 1
         stage = self.sample.rows if searches else self.rows
+        starts = self._starts(k, None if earlier is None else to_host(earlier.partition.centers))
+        if earlier is not None and stage.n < self.rows.n and self.options.n_init == 1:
+            # With nothing to choose between, the start needs no pass over all rows, and it is refined already.
+            start = self._finished(Partition(stage, next(starts)), loose=True)
+            return self._refined(start, earlier.cost, self.options.effort / 8)
         restarts: list[float] = []
-        for start in self._starts(k, kept):
-            last = self._finished(Partition(stage, start), loose=searches)
+        for centers in starts:
+            last = self._finished(Partition(stage, centers), loose=searches)
             cost = last.cost if stage.n == self.rows.n else cost_at_nearest(self.rows, last.partition.positions)
             if cost < min(restarts, default=math.inf):
                 best = last
             restarts.append(cost)
         if best is not last:
             best = _restored(best, stage, best.partition.centers)
-        return replace(self._refined(best, min(restarts)) if searches else best, restarts=restarts)
+        return replace(self._refined(best, min(restarts), self.options.effort) if searches else best, restarts=restarts)
 
-    def _refined(self, best: Outcome, cost: float) -> Outcome:
-        """Refine the best restart on the sample, and descend on all rows, where that restart costs `cost`."""
+    def _refined(self, best: Outcome, cost: float, effort: float) -> Outcome:
+        """Refine the best restart on the sample, and descend on all rows, where it must beat `cost`."""
         rows, sample, first = self.rows, self.sample.rows, best.partition.centers
         converged, better = best.descent.reason in ("converged", "tol", "settled"), None
         if converged:
             search = refine.Search(sample, rows.n, self._limits(best.partition), self.rng)
-            better = search.improve(best.partition, self.options.effort)
+            better = search.improve(best.partition, effort)
         if better is not None:
             outcome = self._finished(Partition(rows, better), near=cost)
             if outcome.cost < cost:  # A sample can mislead the search.
@@ -125,8 +130,7 @@ class Fitter:
 
     def grow(self, earlier: Outcome, k: int) -> Outcome:
         """Like `fit`, from an outcome with fewer clusters, and never at a higher cost than it."""
-        kept = to_host(earlier.partition.centers)
-        outcome = self.fit(k, kept)
+        kept, outcome = to_host(earlier.partition.centers), self.fit(k, earlier)
         if outcome.cost <= earlier.cost or not self.rows.metric.descends:
             return outcome
         # The sample misled. Repeated centres are empty, so the repair moves them onto the costliest rows.

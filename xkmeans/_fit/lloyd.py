@@ -58,7 +58,7 @@ class _Update:
         positions = metric.positions(self.centers, xp)
         steps = positions - partition.positions
         shifts = xp.vecdot(steps, steps)
-        self.shift = float(xp.sum(shifts))
+        self.shift = float(shifts @ partition.ones)
         if _too_close(self.shift, limits.shift):
             self.shift = float(Total.of(xp.reshape(steps * steps, (-1,)), work))
         if saved is not None and not _too_close(saved, limits.gain):

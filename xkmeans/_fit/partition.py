@@ -55,6 +55,7 @@ class Partition(Clusters):
 
     def __init__(self, rows: Rows, centers: Array, rounding: bool = False) -> None:
         super().__init__(rows, centers.shape[0])
+        self.ones = self.work.full(self.k, 1.0, self.work.xp.float64)  # A dot product is quicker to call than a sum.
         self.rounding = rounding  # whether centres are kept in the output dtype
         self.move_to(self.work.put(centers, self.work.xp.float64))
 

@@ -9,7 +9,7 @@ from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Balance, Block, Kernels, Layout, Probe, Tally, add_balances
 from xkmeans._kernels.portable import PortableKernels
-from xkmeans._rows.base import Rows
+from xkmeans._rows.base import Rows, changes_marks
 
 
 def row_slabs(block: Block) -> Iterator[slice]:
@@ -92,6 +92,7 @@ def costliest_rows(rows: Rows, centers: Array, count: int) -> tuple[np.ndarray, 
     return _costliest(np.concatenate(costs), np.concatenate(indices), count)
 
 
+@changes_marks
 def renumber(kernels: Kernels, block: Block, order: np.ndarray) -> None:
     """Let cluster `order[j]` be called j. Leads stay valid; a row with a tie has none, so it is scanned again."""
     work, marks = block.space.workspace, block.marked

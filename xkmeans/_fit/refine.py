@@ -24,6 +24,7 @@ _HARTIGAN_ROUNDS = 4
 _MOMENTUM = 0.8
 _PASS_OVERHEAD = 5e6  # in multiply-adds
 _REMEMBERED_ROWS = 500
+_PATIENCE = 40  # breaths in a row that gain nothing, after which a sample has no more to give
 _SHALLOW = 3  # centres in a random breath
 
 
@@ -67,11 +68,12 @@ class Search:
         best = here = self._polished(partition, given)
         self._known = {given.cost: best, best.cost: best}
         deepest = min(max(_SHALLOW, k // 8), k // 2, self.rows.n - k)
-        depth, wandering = deepest, False
-        while self.spent < budget and depth and best.cost:
+        depth, wandering, failures = deepest, False, 0
+        patience = _PATIENCE * effort if self.rows.n < self.table_rows else math.inf
+        while self.spent < budget and failures < patience and depth > 0 and best.cost:
             found = self._breathe(here, depth, wandering)
-            if found is None or found.cost > best.cost * (1 - 1e-4):
-                depth = depth * 2 // 3
+            failures = failures + 1 if found is None or found.cost > best.cost * (1 - 1e-4) else 0
+            depth = depth * 2 // 3 if failures else depth
             if found is not None and found.cost < best.cost * (1 + wandering * 0.2 / k):
                 here, best = found, found if found.cost < best.cost else best
             if not depth:

@@ -54,20 +54,20 @@ def _block_draw(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep each row with probability weight * (by_cluster[label] + by_cost * cost)."""
     work = block.space.workspace
-    xp = work.xp
+    xp, rates = work.xp, work.put(by_cluster)
     indices, weights = [], []
-    for slab in work.slabs(block.n):
-        rate: Array = work.full(slab.stop - slab.start, float(by_cluster[0]), xp.float64)
-        if centers is not None:
-            labels = block.marked.labels[slab]
-            rate = xp.take(work.put(by_cluster), labels) + by_cost * kernels.costs(
-                block, slab, work.put(centers), labels
-            )
-        chance = rate if block.weights is None else rate * block.weights[slab]
-        kept = xp.nonzero(_uniforms(work, block.start + slab.start, block.start + slab.stop, key) < chance)[0]
-        own = 1.0 if block.weights is None else to_host(xp.take(block.weights[slab], kept))
-        indices.append(to_host(kept) + (block.start + slab.start))
-        weights.append(own / np.minimum(to_host(xp.take(chance, kept)), 1))
+    slabs = [(slice(0, block.n), None)] if centers is None else passes.own_costs(kernels, block, centers)
+    for slab, costs in slabs:
+        for part in work.slabs(slab.stop - slab.start, 10):
+            some = slice(slab.start + part.start, slab.start + part.stop)
+            chance: Array = work.full(some.stop - some.start, float(by_cluster[0]), xp.float64)
+            if costs is not None:
+                chance = xp.take(rates, block.marked.labels[some]) + by_cost * costs[part]
+            chance = chance if block.weights is None else chance * block.weights[some]
+            kept = xp.nonzero(_uniforms(work, block.start + some.start, block.start + some.stop, key) < chance)[0]
+            own = 1.0 if block.weights is None else to_host(xp.take(block.weights[some], kept))
+            indices.append(to_host(kept) + (block.start + some.start))
+            weights.append(own / np.minimum(to_host(xp.take(chance, kept)), 1))
     return np.concatenate(indices), np.concatenate(weights)
 
 

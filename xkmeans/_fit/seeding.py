@@ -52,7 +52,7 @@ def centers_at(rows: Rows, indices: np.ndarray) -> np.ndarray:
 
 def draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Indices drawn with replacement, in proportion to `mass`; none if it is all zero."""
-    running = np.cumsum(mass)
+    running = mass.cumsum()
     return (
         running.searchsorted((1 - rng.random(count)) * running[-1]) if running[-1] > 1e-290 else np.empty(0, np.int64)
     )
@@ -82,7 +82,7 @@ class _Captures:
         rows, count = self.rows, len(centers)
         work, placed = rows.work, rows.work.put(centers)
         if count * rows.n * rows.d <= _FEW_CELLS:
-            owners, which = (work.put(each) for each in np.divmod(np.arange(count * rows.n), rows.n))
+            owners, which = map(work.put, np.indices((count, rows.n)).reshape(2, -1))
         else:
             owners, which = rows.kernels.closer(rows.block, placed, work.put(costs))
         return to_host(owners), to_host(which), to_host(rows.kernels.costs(rows.block, which, placed, owners))
@@ -118,7 +118,7 @@ def greedy_seeds(
         edges = owners.searchsorted(np.arange(len(candidates) + 1)).tolist()
         tried = 0
         while len(chosen) < k:
-            accepted = tried + np.flatnonzero(gates[tried:] < costs[candidates[tried:]])[:trials]
+            accepted = tried + (gates[tried:] < costs[candidates[tried:]]).nonzero()[0][:trials]
             if len(accepted) < trials and tried:
                 break
             span = slice(edges[tried], edges[(tried := int(accepted[-1]) + 1)])

@@ -78,10 +78,11 @@ class PortableKernels:
                 self._scan(block, rows[some], centers, scorer) for some in slices(len_of(rows), scorer.rows_at_once)
             ]
             new, new_leads = (xp.concat(parts) for parts in zip(*scans, strict=True))
-            labels[unsafe], leads[unsafe] = new, new_leads + xp.take(bases, new)
+            places = rows - slab.start if self.work is HOST else unsafe  # The standard assigns only through a mask.
+            labels[places], leads[places] = new, new_leads + xp.take(bases, new)
             marks.labels[slab], marks.leads[slab] = labels, leads  # The standard does not promise views.
             moved = xp.nonzero(new != old)[0]
-            for some in self.work.slabs(len_of(moved), centers.shape[1]):
+            for some in self.work.slabs(len_of(moved), max(32, 2 * centers.shape[1])):
                 self._move(block, centers, tally, *(xp.take(each, moved[some]) for each in (rows, old, new)))
 
     def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
@@ -126,7 +127,7 @@ class PortableKernels:
         """Add all rows to `tally`, under the given labels."""
         xp = self.work.xp
         unused = self.work.zeros((len_of(tally.table), 1), xp.float64)
-        for slab in self.work.slabs(block.n, block.X.shape[1]):
+        for slab in self.work.slabs(block.n, max(32, block.X.shape[1])):
             rows = self.work.arange(slab.start, slab.stop)
             self._move(block, unused, tally, rows, xp.full_like(labels[slab], -1), labels[slab])
 
@@ -200,7 +201,7 @@ def len_of(array: Array) -> int:
 def sum_by_label(parts: Array, labels: Array, k: int, space: Space = HOST) -> Array:
     """Add up the rows of `parts` that share a label. They must lie on a grid, so that running sums are exact."""
     xp = space.xp
-    if k <= 32:
+    if k <= 128:
         members = xp.astype(space.arange(0, k), labels.dtype)[:, None] == labels
         return xp.astype(members, xp.float64) @ parts
     order = xp.argsort(labels, stable=False)

@@ -3,6 +3,8 @@
 Scores are laid out centres by rows, so that every reduction runs along whole vectors of rows.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space
@@ -12,7 +14,6 @@ from xkmeans._kernels.screen import TINY, UNIT, Screen, cost_to_beat, dot_error,
 
 _NARROW = 24  # columns
 _FAR = 2.0**100  # Above every score.
-_TAG_STEP = _FAR * 2.0**-23  # The float32 spacing there: _FAR + j * _TAG_STEP holds the label j exactly.
 
 
 def matmul_unit(space: Space) -> float:
@@ -28,6 +29,16 @@ def matmul_unit(space: Space) -> float:
     return UNIT if product.dtype == xp.float32 and bool(xp.all(product == probe)) else 2.0**-6
 
 
+@lru_cache(4)
+def _label_digits(k: int) -> np.ndarray:
+    """Ones, then the labels' digits in base 256. Its product with a 0/1 column counts the ones and names a single one.
+
+    No matmul is too coarse for numbers so small.
+    """
+    shifts = np.arange(max(k - 1, 1).bit_length() - 1 & -8, -1, -8)
+    return np.vstack([np.ones(k), np.arange(k) >> shifts[:, None] & 255]).astype(np.float32)
+
+
 class Scorer:
     """Screens rows of one block against one set of centres."""
 
@@ -40,17 +51,17 @@ class Scorer:
         self.work = space.workspace
         xp = space.xp
         k, d = centers.shape
-        self.rows_at_once = max(64, space.slab_cells // max(k, d // 2, 16))
+        self.rows_at_once = max(64, 2 * space.slab_cells // max(k, d // 2, 32))
         self.origin = space.put(screen.origin, xp.float32)
         self.centers = space.put(centers * screen.scale - screen.origin, xp.float32)
-        self.tags = xp.astype(space.arange(0, k), xp.float32)[:, None] * _TAG_STEP + _FAR
+        self.digits = space.put(_label_digits(k))
         self.kappa = 0.0
         if metric.p == 2:
-            self.norms = xp.sum(self.centers * self.centers, axis=1)[:, None]
-            self.centers = self.centers * -2
-            if unit > UNIT and space.widest_float == xp.float64:  # No setting degrades a float64 matmul.
-                self.centers, unit = xp.astype(self.centers, xp.float64), UNIT
-            self.kappa = dot_error(d, unit)
+            wide = unit > UNIT and space.widest_float == xp.float64  # No setting degrades a float64 matmul.
+            self.kappa = dot_error(d, UNIT if wide else unit)
+            self.floors = xp.sum(self.centers * self.centers, axis=1)[:, None] * (1 - self.kappa)
+            self.centers = xp.concat([self.centers * -2, self.floors], axis=1) if d <= _NARROW else self.centers * -2
+            self.centers = xp.astype(self.centers, xp.float64) if wide else self.centers
 
     @np.errstate(over="ignore", under="ignore")  # An infinite ceiling puts every centre in doubt, as it should.
     def nearest(self, rows: Array, barred: Array | None) -> tuple[Array, Array, Array, Array | None]:
@@ -62,8 +73,9 @@ class Scorer:
         if self.discounts is not None:  # A discount shrinks a score's error along with it.
             scores = (scores + offset) * self.space.put(self.discounts, xp.float32)[:, None] - offset
         if barred is not None:
-            barred = xp.astype(self._padded(barred), xp.float32) * _TAG_STEP + _FAR
-            scores += xp.astype(self.tags == barred, xp.float32) * _FAR
+            scores += (
+                xp.astype(self.space.arange(0, scores.shape[0])[:, None] == self._padded(barred), xp.float32) * _FAR
+            )
         best = xp.min(scores, axis=0)
         cost = best + offset
         if self.kappa:  # Undo the lowering twice, with |c|^2 <= 2 |y|^2 + 2 cost for the unknown centre.
@@ -71,12 +83,15 @@ class Scorer:
         upper = upper_distance(cost, margin, slack, metric)
         ceiling = xp.minimum(cost_to_beat(upper, margin, slack, metric), self.space.full(1, _FAR / 2, xp.float32))
         contenders = scores <= ceiling - offset
-        tagged = xp.astype(contenders, xp.float32)
-        tagged *= self.tags
-        labels = xp.astype((xp.max(tagged, axis=0) - _FAR) * (1 / _TAG_STEP), xp.int32)
-        doubtful = xp.sum(tagged, axis=0) >= 2 * _FAR
-        tagged += scores
-        second = xp.maximum(xp.min(tagged, axis=0) + offset, self.space.zeros(1, xp.float32))
+        marked = xp.astype(contenders, xp.float32)
+        counted = xp.astype(self.digits @ marked, xp.float32, copy=False)
+        doubtful, labels = counted[0, :] > 1, counted[1, :]
+        for place in range(2, counted.shape[0]):
+            labels = labels * 256 + counted[place, :]
+        labels = xp.astype(xp.where(doubtful, xp.zeros_like(labels), labels), xp.int32)
+        marked *= _FAR
+        marked += scores
+        second = xp.maximum(xp.min(marked, axis=0) + offset, self.space.zeros(1, xp.float32))
         leads = xp.where(doubtful, xp.zeros_like(upper), lower_distance(second, margin, slack, metric) - upper)
         labels, leads, doubtful = (self._fetch(each, m) for each in (labels, leads, doubtful))
         places = self.work.xp.nonzero(doubtful)[0]
@@ -114,8 +129,11 @@ class Scorer:
         d = images.shape[0]
         if self.kappa:
             norms = (xp.sum(images * images, axis=0) if d <= _NARROW else xp.vecdot(images.T, images.T)) + d * TINY
+            if d <= _NARROW:  # With a row of ones, the matmul adds the floors too.
+                images = xp.concat([images, xp.ones_like(images[:1, :])], axis=0)
             scores = xp.astype(self.centers @ xp.astype(images, self.centers.dtype, copy=False), xp.float32, copy=False)
-            scores += self.norms * (1 - self.kappa)
+            if d > _NARROW:
+                scores += self.floors
         else:
             norms = xp.sum(metric.term(images), axis=0)
             scores = sum(metric.term(images[f, :] - self.centers[:, f : f + 1]) for f in range(d))

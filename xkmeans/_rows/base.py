@@ -46,7 +46,10 @@ class Rows(ABC):
 
     @abstractmethod
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
-        """`operation(kernels, block, *arguments)` for each block that has rows, in order. Results must be small."""
+        """`operation(kernels, block, *arguments)` for each block that has rows, in order. Results must be small.
+
+        It may replace `block.marks`, but write into them only if it is declared with `changes_marks`.
+        """
 
     @abstractmethod
     def assign(self, centers: Array, tally: Tally) -> None:
@@ -77,6 +80,12 @@ class Rows(ABC):
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.kernels.close()
         explain_full_gpu(error)
+
+
+def changes_marks(operation: Callable[..., T]) -> Callable[..., T]:
+    """Declare that an operation writes into a block's marks, so that a source which must keep them copies first."""
+    vars(operation)["changes_marks"] = True
+    return operation
 
 
 def work_of(n: int, d: int, reach: float) -> float:

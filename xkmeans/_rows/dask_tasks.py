@@ -13,6 +13,7 @@ from xkmeans._base.inputs import Columns, as_matrix, as_weights
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block, Kernels, Layout, Marks, Tally
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._rows.base import changes_marks
 from xkmeans._rows.survey import Survey, survey_block
 
 
@@ -78,12 +79,15 @@ class Pass:
         with self.setup.opened(chunks[0]) as kernels:
             for block, memo in zip(map(self.setup.block, chunks, weights, starts), held[0], strict=True):
                 block.largest, block.factors = self.largest, memo.factors
-                block.marks = None if self.forget else deepcopy(memo.marks)
+                block.marks = None if self.forget else memo.marks
+                if hasattr(self.operation, "changes_marks"):  # A task's input must survive, to be run on again.
+                    block.marks = deepcopy(block.marks)
                 results.append(self.operation(kernels, block, *self.arguments))
                 memos.append(Memo(block.factors, block.marks))
         return memos, results
 
 
+@changes_marks
 def assign(kernels: Kernels, block: Block, centers: np.ndarray, layout: Layout) -> Tally:
     """What a pass over one block changes in the table's tally."""
     work = block.space.workspace

@@ -172,13 +172,12 @@ class NumbaKernels:
 
         # A pass can scan every row, whatever the last one did, so the share only decides how many threads start.
         threads = self.team.run(call, n, CHUNK, self._scan_work(k, d), share=marks.share + 0.05)
-        counts = np.empty((threads, 6))
+        counts = np.zeros(6)
         for thread in range(threads):
             own = self._tally(thread, tally) if thread else NO_SUMS.table
-            run(moves.hand_in, kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts[thread])
-        gains, errors, *others = counts.T.tolist()
-        moved, scanned, scored, rechecked = map(sum, others)
-        tally.gains += gains + errors
+            run(moves.hand_in, kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts)
+            gain, error, moved, scanned, scored, rechecked = counts.tolist()
+            tally.gains += gain, error
         tally.moved += int(moved)
         marks.share = scanned / n
         plan.learn(n, k, d, queued, scanned, scored, rechecked)

@@ -77,5 +77,5 @@ def hand_in(
                 source[place] = 0.0
         ledger.touched[j] = False
     for place in range(counts.size):
-        counts[place] = ledger.counts[place]
+        counts[place] = ledger.counts[place] + (counts[place] if place >= MOVED else 0.0)  # Gains stay apart.
         ledger.counts[place] = 0.0
