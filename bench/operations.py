@@ -5,10 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from timeit import timeit
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,7 +21,8 @@ from sklearn import cluster, metrics
 
 import xkmeans
 from bench.measure import duration, markdown, side_by_side, write
-from bench.tables import clustered, start_for
+from bench.tables import clustered, noise, start_for
+from xkmeans._kernels.dispatch import default_threads
 
 
 def compare(work, ours, others, per=1, **options):
@@ -139,6 +144,45 @@ def threads():
         )
 
 
+def serial_share():
+    """The time of a one-thread fit, against the part of it outside the kernels, which more threads cannot shorten."""
+    from xkmeans._kernels.cpu.team import Team
+
+    shared, run = [], Team.run
+
+    def timed_run(*arguments, **options):
+        start, threads = time.perf_counter(), run(*arguments, **options)
+        shared.append(time.perf_counter() - start)
+        return threads
+
+    X = clustered(10_000_000, 16)
+    fits = {"50 iterations": lloyd(X, 100, n_threads=1), "default fit": partial(xkmeans.kmeans, X, 100, n_threads=1)}
+    for name, fit in fits.items():
+        fit()
+        shared.clear()
+        with mock.patch.object(Team, "run", timed_run):
+            whole = timeit(fit, number=1)
+        yield f"serial part of {name}, 10,000,000 x 16, k=100", whole - sum(shared), "all of it on one thread", whole
+
+
+def floors():
+    """One pass that skips nothing, against reading the table twice (checks, then labels) or a float32 matmul's rate."""
+    square = noise(3000, 3000)
+    for n, d, k in [(4_000_000, 16, 8), (200_000, 32, 64), (70_000, 784, 64), (32_000, 256, 512)]:
+        X = noise(n, d)
+        with ThreadPoolExecutor() as pool:
+            parts = np.array_split(X, default_threads())
+            calls = {
+                "xkmeans": partial(lloyd(X, k, 1)().predict, X),
+                "memory": lambda parts=parts: list(pool.map(np.max, parts)),
+                "arithmetic": lambda: square @ square,
+            }
+            found = {name: timing.seconds for name, timing in side_by_side(calls).items()}
+        limits = {"memory": 2 * found["memory"], "arithmetic": found["arithmetic"] * n * d * k / 3000**3}
+        limit = max(limits, key=limits.get)
+        yield f"predict, {n:,} x {d}, k={k}", found["xkmeans"], f"{limit} floor", limits[limit]
+
+
 CLOCK = """
 import time
 def clock(readings=[time.perf_counter()]):
@@ -183,6 +227,8 @@ PARTS = {
         silhouette,
         choosing,
         threads,
+        serial_share,
+        floors,
         start_up,
         narrow_vectors,
     )

@@ -70,6 +70,8 @@ class DaskRows(Rows):
     def survey(self) -> Survey:  # type: ignore[override]
         calls = ((tasks.survey, self._setup, each.starts, each.chunks, each.weights) for each in self._groups)
         surveys = self._step(calls)
+        if refusals := [each for each in surveys if isinstance(each, ValueError)]:
+            raise refusals[0]
         if [each.n for each in surveys] != [length for length in self._lengths if length]:
             raise ValueError("The chunks of X do not have the sizes that it declares. Call X.compute_chunk_sizes().")
         survey, self._largest = join_surveys(surveys, self.metric)

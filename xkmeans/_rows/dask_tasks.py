@@ -52,11 +52,15 @@ def floats(chunk: Any) -> Any:
 
 def survey(
     setup: Setup, starts: list[int], chunks: Sequence[Any], weights: Sequence[Any]
-) -> tuple[list[Memo], list[Survey]]:
-    memos, surveys = [], []
+) -> tuple[list[Memo], list[Survey | ValueError]]:
+    memos = []
+    surveys: list[Survey | ValueError] = []
     with setup.opened(chunks[0]) as kernels:
         for block in map(setup.block, chunks, weights, starts):
-            surveys.append(survey_block(kernels, block, "X", setup.columns))
+            try:
+                surveys.append(survey_block(kernels, block, "X", setup.columns))
+            except ValueError as refusal:  # The client raises that of the first bad row, whichever task ends first.
+                surveys.append(refusal)
             memos.append(Memo(block.factors))
     return memos, surveys
 

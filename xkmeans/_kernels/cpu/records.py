@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,13 +41,13 @@ _NO_VALUES = frozen(NOTHING)
 
 
 @lru_cache(64)
-def _places(wanted: tuple[tuple[int, type[np.generic]], ...]) -> tuple[list[int], int]:
+def _places(wanted: tuple[tuple[int, Any], ...]) -> tuple[list[int], int]:
     sizes = (-(-length * np.dtype(dtype).itemsize // 64) * 64 for length, dtype in wanted)
     *starts, end = accumulate(sizes, initial=128)
     return starts, end + 128
 
 
-def _private(*wanted: tuple[int, type[np.generic]]) -> list[np.ndarray]:
+def _private(*wanted: tuple[int, Any]) -> list[np.ndarray]:
     """Zeroed vectors of these lengths and types, on cache lines that no other thread's memory shares."""
     starts, size = _places(wanted)
     memory = aligned_zeros((size,), np.uint8)
@@ -88,14 +88,16 @@ class Panel(NamedTuple):
     @classmethod
     def of(cls, screen: Screen, k: int, d: int) -> "Panel":
         kind = np.float32 if screen.narrow else np.float64
-        pairs = (d + 1) // 2
+        pairs, (units, norms, floors) = (d + 1) // 2, np.empty((3, k), np.float32)
         return cls(
             kind(screen.scale),
             screen.origin.astype(kind),
             np.array(screen.slack, np.float32),
             np.zeros((k, 2 * pairs), np.float32),
             np.empty((k, pairs), np.int32),
-            *np.empty((3, k), np.float32),
+            units,
+            norms,
+            floors,
             np.arange(k + GROUP, dtype=np.int32) % k,
             NOTHING,
         )

@@ -181,8 +181,8 @@ def unsafe_flags(table: Any, bounds: Any, first: Value) -> Value:
     for vector_of_rows in (bounds.labels, bounds.leads):
         prefetch((vector_of_rows + first).address + 2048)
     with when(table.factors.size > 0):
-        for line in range(0, 8 * LANES, 64):
-            prefetch((table.factors + first).address + line)
+        for offset in range(0, 8 * LANES, 64):
+            prefetch((table.factors + first).address + offset)
     if table.X.layout == "C":
         size = table.X.shape[1] * (bits(table.X.kind) // 8)
         with when(size < _NARROW + 1):
