@@ -31,10 +31,11 @@ _SHALLOW = 3  # centres in a random breath
 def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
     """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost.
 
-    The number of good local optima grows steeply with k, and so does that second part, up to a cap.
+    That second part looks for the very best optimum, among a number that grows exponentially with k. From about
+    ten clusters on that is out of reach, and it falls back to what a good optimum needs.
     """
     per_row = (k + 16) * (sample.d + 3) + 200
-    for_small = min(48 + 40 * max(k - 4, 0) ** 2.3, 2200 if sample.n == table_rows else 300)
+    for_small = min(5.5 * 1.75 ** min(k, 10), max(300, 1500 * (10 / k) ** 3 * (sample.n == table_rows)))
     one_pass = sample.n * per_row + _PASS_OVERHEAD
     return 5 * table_rows * per_row / one_pass + for_small * (_PASS_OVERHEAD / one_pass) ** 2
 
