@@ -25,6 +25,7 @@ _MOMENTUM = 0.8
 _PASS_OVERHEAD = 5e6  # in multiply-adds
 _REMEMBERED_ROWS = 500
 _PATIENCE = 40  # breaths in a row that gain nothing, after which a sample has no more to give
+_FEW_CLUSTERS = 16  # Up to this many, each promising breath is polished; above, only the best is.
 _SHALLOW = 3  # centres in a random breath
 
 
@@ -35,7 +36,7 @@ def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
     ten clusters on that is out of reach, and it falls back to what a good optimum needs.
     """
     per_row = (k + 16) * (sample.d + 3) + 200
-    for_small = min(5.5 * 1.75 ** min(k, 10), max(300, 1500 * (10 / k) ** 3 * (sample.n == table_rows)))
+    for_small = min(5 * 1.8 ** min(k, 10), max(200, 2000 * (10 / k) ** 3) if sample.n == table_rows else 300)
     one_pass = sample.n * per_row + _PASS_OVERHEAD
     return 5 * table_rows * per_row / one_pass + for_small * (_PASS_OVERHEAD / one_pass) ** 2
 
@@ -60,13 +61,16 @@ class Search:
     def __init__(self, rows: MemoryRows, table_rows: int, limits: Limits, rng: np.random.Generator) -> None:
         self.rows, self.table_rows, self.limits, self.rng = rows, table_rows, replace(limits, shift=0.0), rng
         self.spent = 0
+        self._moves_rows = rows.n == table_rows and rows.metric.is_euclidean  # On a sample they would fit its noise.
         self._known: dict[float, Neighbours] = {}  # by the cost of an optimum, what polishing made of it
 
     def improve(self, partition: Partition, effort: float) -> np.ndarray | None:
         """Centres of lower cost than the partition's, if any are found."""
         k, given = partition.k, Neighbours(self.rows, partition)
         budget = effort * _budget(self.rows, self.table_rows, k)
-        best = here = self._polished(partition, given)
+        if k > _FEW_CLUSTERS and self._moves_rows:  # The moves at the end take their share.
+            budget -= 5 * _HARTIGAN_ROUNDS
+        best = here = self._polished(partition, given) if k <= _FEW_CLUSTERS else given
         self._known = {given.cost: best, best.cost: best}
         deepest = min(max(_SHALLOW, k // 8), k // 2, self.rows.n - k)
         depth, wandering, failures = deepest, False, 0
@@ -79,6 +83,9 @@ class Search:
                 here, best = found, found if found.cost < best.cost else best
             if not depth:
                 depth, wandering = min(deepest, _SHALLOW), True
+        if k > _FEW_CLUSTERS and self._moves_rows:
+            partition = Partition(self.rows, best.centers) if best is not given or self.spent else partition
+            best = self._polished(partition, best)
         return best.centers if best.cost < given.cost * (1 - 1e-12) else None
 
     def _descended(self, centers: np.ndarray, cost: float, share: float) -> tuple[Partition, Neighbours]:
@@ -87,8 +94,8 @@ class Search:
         return partition, Neighbours(self.rows, partition)
 
     def _polished(self, partition: Partition, near: Neighbours) -> Neighbours:
-        """After some rounds of Hartigan's moves. On a sample they would only fit its noise."""
-        if self.rows.n < self.table_rows or not self.rows.metric.is_euclidean or partition.empty:
+        """After some rounds of Hartigan's moves."""
+        if not self._moves_rows or partition.empty:
             return near
         for _ in range(_HARTIGAN_ROUNDS):
             self.spent += 2
@@ -113,7 +120,7 @@ class Search:
         partition, found = self._descended(_without_least(crowd, utilities, wide.k - k), here.cost, _FINE)
         if found.cost in self._known:  # Small tables come back to the same few optima.
             return self._known[found.cost]
-        polished = self._polished(partition, found) if found.cost < 1.03 * here.cost else found
+        polished = self._polished(partition, found) if k <= _FEW_CLUSTERS and found.cost < 1.03 * here.cost else found
         if self.rows.n <= _REMEMBERED_ROWS:
             self._known[found.cost] = self._known[polished.cost] = polished
         return polished
@@ -121,13 +128,13 @@ class Search:
     def _splinters(self, here: Neighbours, count: int, wandering: bool) -> np.ndarray:
         """New centres beside those of the costliest clusters, each toward a row that is drawn by its cost."""
         errors = here.errors * self.rng.random(len(here.errors)) if wandering else here.errors
-        clusters = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
-        # The least of exponential clocks with these rates is a draw by cost, within every cluster at once.
-        members = np.flatnonzero(np.isin(here.labels, clusters, kind="table") & (here.own * here.weights > 0))
-        clocks = self.rng.standard_exponential(len(members)) / np.maximum((here.own * here.weights)[members], 1e-300)
-        members = members[clocks.argsort(kind="stable")]
-        clusters, first = np.unique(here.labels[members], return_index=True)
-        return 0.7 * here.centers[clusters] + 0.3 * seeding.centers_at(self.rows, members[first])
+        clusters = (-errors).argsort(kind="stable")[: min(count, np.count_nonzero(errors))]
+        # With the rows in order of cluster, each cluster owns a stretch of the running cost.
+        order = here.labels.astype(np.min_scalar_type(len(errors))).argsort(kind="stable")
+        running, ends = (here.own * here.weights)[order].cumsum(), here.errors.cumsum()[clusters]
+        places = running.searchsorted(ends - here.errors[clusters] * self.rng.random(len(clusters)))
+        drawn = order[np.minimum(places, len(order) - 1)]
+        return 0.7 * here.centers[clusters] + 0.3 * seeding.centers_at(self.rows, drawn)
 
 
 def _without_least(crowd: Neighbours, utilities: np.ndarray, count: int) -> np.ndarray:
