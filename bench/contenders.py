@@ -28,8 +28,10 @@ def _ours(library, kernels, X, start, metric):
 
 
 def _estimator(module, X, start, metric):
+    make = import_module(module).KMeans
+
     def run(steps):
-        model = import_module(module).KMeans(len(start), init=start, n_init=1, max_iter=steps, tol=0).fit(X)
+        model = make(len(start), init=start, n_init=1, max_iter=steps, tol=0).fit(X)
         return model.cluster_centers_, model.n_iter_
 
     return run
@@ -110,4 +112,5 @@ def peers():
         "fastkmeanspp": ("fastkmeanspp", _fastkmeanspp),
         "flashlib": ("flashlib", _flashlib),
     }
-    return {name: prepare for module, (name, prepare) in options.items() if find_spec(module)}
+    # They are imported now, as a slow first call may be the only one that is timed.
+    return {name: prepare for module, (name, prepare) in options.items() if find_spec(module) and import_module(module)}

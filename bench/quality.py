@@ -92,7 +92,11 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("bench/out"))
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    fits = {name: fit for name, (module, fit) in FITS.items() if find_spec(module) and name not in options.without}
+    fits = {
+        name: fit
+        for name, (module, fit) in FITS.items()
+        if name not in options.without and find_spec(module) and import_module(module)
+    }
     cases = [
         case
         for case in tables.real_cases() + tables.synthetic_cases()

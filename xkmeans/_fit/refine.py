@@ -29,6 +29,11 @@ _FEW_CLUSTERS = 16  # Up to this many, each promising breath is polished; above,
 _SHALLOW = 3  # centres in a random breath
 
 
+def _is_crowded(k: int, d: int) -> bool:
+    """Whether many centres share few columns. Then their placing decides the cost, and pruning makes passes cheap."""
+    return k >= 32 and d <= 16
+
+
 def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
     """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost.
 
@@ -38,7 +43,8 @@ def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
     per_row = (k + 16) * (sample.d + 3) + 200
     for_small = min(5 * 1.8 ** min(k, 10), max(200, 2000 * (10 / k) ** 3) if sample.n == table_rows else 300)
     one_pass = sample.n * per_row + _PASS_OVERHEAD
-    return 5 * table_rows * per_row / one_pass + for_small * (_PASS_OVERHEAD / one_pass) ** 2
+    passes = 5 * table_rows * per_row / one_pass + for_small * (_PASS_OVERHEAD / one_pass) ** 2
+    return max(passes, 240) if sample.n < table_rows and _is_crowded(k, sample.d) else passes
 
 
 def loosened(limits: Limits, cost: float, k: int, share: float = _ROUGH) -> Limits:
@@ -51,7 +57,7 @@ def settle(partition: Partition, limits: Limits, cost: float, tol: float) -> Lim
 
     What is left is a slow drift, which momentum covers in a fraction of the passes.
     """
-    limits = replace(limits, gain=cost * min(tol / 10, 1e-4))
+    limits = replace(limits, gain=cost * min(tol / (50 if _is_crowded(partition.k, partition.rows.d) else 10), 1e-4))
     if partition.rows.n * partition.k * partition.rows.d > _PASS_OVERHEAD:
         descend(partition, replace(limits, momentum=_MOMENTUM))
     return limits
