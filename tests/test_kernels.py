@@ -78,7 +78,7 @@ def test_bounds_never_hide_a_change_however_the_centres_move(kernels, p, X, k, s
 
 
 @pytest.mark.parametrize("trait", ["plain", "ties", "heavy tails"])
-def test_resting_centres_can_still_win_and_lose_rows(trait):
+def test_centres_that_stand_still_can_still_win_and_lose_rows(trait):
     pytest.importorskip("numba")
     rng, X = np.random.default_rng(1), hard_table(1, 1500, 40, np.float32, trait)
     with opened(X, "tuned") as rows:
@@ -87,7 +87,7 @@ def test_resting_centres_can_still_win_and_lose_rows(trait):
             centers, restless = partition.centers.copy(), [*range(12), 12 + step]
             centers[restless] += 0.2 * rng.normal(size=(13, 40))
             partition.move_to(centers)
-            rested += rows.kernels._watch.rest.fences.any()
+            rested += rows.kernels._keeper.scores.size > 0
             np.testing.assert_array_equal(rows.block.marks.labels, oracle.nearest(X, partition.centers))
     assert rested > 10
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space, slices, space_of, to_host
 
-_DIGIT_BITS = 30
-_DIGITS = 3
-_PLACES = 2.0 ** (_DIGIT_BITS * np.arange(_DIGITS))[:, None]
-_MOST_DIGITS_ADDED = 1 << (53 - _DIGIT_BITS)
+DIGIT_BITS = 30
+DIGITS = 3
+LOWEST_TOP = -33  # Scaling a lower position up to the units would overflow.
+_PLACES = 2.0 ** (DIGIT_BITS * np.arange(DIGITS))[:, None]
+_MOST_DIGITS_ADDED = 1 << (53 - DIGIT_BITS)
 
 
 def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
@@ -59,10 +60,10 @@ class Total:
             largest = float(xp.max(values[slab]))
             if largest == 0:
                 continue
-            top = max((math.frexp(largest)[1] - 1) // _DIGIT_BITS, -33)
-            scaled = values[slab] * math.ldexp(1.0, -top * _DIGIT_BITS)
+            top = max((math.frexp(largest)[1] - 1) // DIGIT_BITS, LOWEST_TOP)
+            scaled = values[slab] * math.ldexp(1.0, -top * DIGIT_BITS)
             digits = xp.floor(scaled * space.put(_PLACES))
-            digits[1:, :] -= digits[:-1, :] * 2.0**_DIGIT_BITS
+            digits[1:, :] -= digits[:-1, :] * 2.0**DIGIT_BITS
             sums = to_host(xp.sum(digits, axis=1)).tolist()
             total += cls({top - place: int(digit) for place, digit in enumerate(sums)})
         return total
@@ -76,9 +77,9 @@ class Total:
     def __float__(self) -> float:
         if not self.digits:
             return 0.0
-        lowest = max(self.digits) - _DIGITS + 1
-        whole = sum(digit << (at - lowest) * _DIGIT_BITS for at, digit in self.digits.items() if at >= lowest)
-        return math.ldexp(whole, lowest * _DIGIT_BITS)
+        lowest = max(self.digits) - DIGITS + 1
+        whole = sum(digit << (at - lowest) * DIGIT_BITS for at, digit in self.digits.items() if at >= lowest)
+        return math.ldexp(whole, lowest * DIGIT_BITS)
 
 
 def square_root(values: Array) -> Array:

@@ -33,7 +33,7 @@ def own_costs(
 def block_cost(kernels: Kernels, block: Block, centers: Array, labels: Array | None = None) -> Total:
     total = Total()
     for slab, costs in own_costs(kernels, block, centers, labels):
-        total += Total.of(costs if block.weights is None else costs * block.weights[slab], block.space.workspace)
+        total += kernels.total(costs, None if block.weights is None else block.weights[slab])
     return total
 
 

@@ -1,21 +1,16 @@
-"""Weighted samples that stand in for a large table.
-
-Each row is kept or not by its own random number, a hash of its index and one draw from the host. So a sample is
-the same on any backend and in any chunking. A row kept with probability q weighs 1 / q times as much.
-"""
+"""Weighted samples that stand in for a large table. A row kept with probability q weighs 1 / q times as much."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from xkmeans._base.arrays import Array, Space, to_host
+from xkmeans._base.arrays import Array, to_host
 from xkmeans._fit import passes
 from xkmeans._fit.partition import Partition
 from xkmeans._kernels.contract import Block, Kernels
+from xkmeans._kernels.lottery import Lottery
 from xkmeans._rows.base import Rows
 from xkmeans._rows.memory import MemoryRows
-
-_MIXERS = (0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)  # Odd multipliers with well-spread bits.
 
 
 @dataclass(frozen=True)
@@ -38,36 +33,24 @@ def _block_weights(kernels: Kernels, block: Block) -> np.ndarray:
     return np.ones(block.n) if block.weights is None else to_host(block.weights)
 
 
-def _uniforms(space: Space, start: int, stop: int, key: int) -> Array:
-    """A number in [0, 1) for each of a range of rows. The integer arithmetic wraps round."""
-    state = space.arange(start, stop)
-    state += key
-    state *= _MIXERS[0]
-    state ^= state >> 32
-    state *= _MIXERS[1]
-    state &= (1 << 63) - 1
-    return space.xp.astype(state >> 10, space.xp.float64) * 2.0**-53
-
-
 def _block_draw(
     kernels: Kernels, block: Block, key: int, by_cluster: np.ndarray, by_cost: float, centers: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep each row with probability weight * (by_cluster[label] + by_cost * cost)."""
-    work = block.space.workspace
-    xp, rates = work.xp, work.put(by_cluster)
+    work, slabs = block.space.workspace, list(passes.row_slabs(block))
+    xp, rates, longest = work.xp, work.put(by_cluster), slabs[0].stop
+    blanks = work.zeros(longest, xp.int32), work.zeros(longest, xp.float64), work.full(longest, 1.0, xp.float64)
     indices, weights = [], []
-    slabs = [(slice(0, block.n), None)] if centers is None else passes.own_costs(kernels, block, centers)
-    for slab, costs in slabs:
-        for part in work.slabs(slab.stop - slab.start, 10):
-            some = slice(slab.start + part.start, slab.start + part.stop)
-            chance: Array = work.full(some.stop - some.start, float(by_cluster[0]), xp.float64)
-            if costs is not None:
-                chance = xp.take(rates, block.marked.labels[some]) + by_cost * costs[part]
-            chance = chance if block.weights is None else chance * block.weights[some]
-            kept = xp.nonzero(_uniforms(work, block.start + some.start, block.start + some.stop, key) < chance)[0]
-            own = 1.0 if block.weights is None else to_host(xp.take(block.weights[some], kept))
-            indices.append(to_host(kept) + (block.start + some.start))
-            weights.append(own / np.minimum(to_host(xp.take(chance, kept)), 1))
+    for slab in slabs:
+        labels, costs, own = (blank[: slab.stop - slab.start] for blank in blanks)
+        if centers is not None:
+            labels = block.marked.labels[slab]
+            costs = kernels.costs(block, slab, work.put(centers), labels)
+        own = own if block.weights is None else block.weights[slab]
+        lottery = Lottery(key + block.start + slab.start, rates, by_cost, labels, costs, own)
+        kept = kernels.drawn(lottery)
+        indices.append(to_host(kept) + (block.start + slab.start))
+        weights.append(to_host(xp.take(own, kept)) / np.minimum(to_host(lottery.chances(kept, xp)), 1))
     return np.concatenate(indices), np.concatenate(weights)
 
 

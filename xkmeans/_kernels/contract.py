@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space, aligned_zeros, to_host
+from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
+from xkmeans._kernels.lottery import Lottery
 
 SUM_LANES = 8  # Each limb of a `Tally` is padded to a multiple of this, for whole SIMD stores.
 
@@ -205,6 +207,12 @@ class Kernels(Protocol):
 
     def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
         """The reference cost of each of the rows `which` at its centre in `labels`, which is as long."""
+
+    def total(self, values: Array, weights: Array | None = None) -> Total:
+        """`Total.of` some float64 values, each times its weight."""
+
+    def drawn(self, lottery: Lottery) -> Array:
+        """The places, in order, of the rows that are kept."""
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         """Pairs (centre, row), sorted, among them all whose reference cost is below that row's in `costs`."""

@@ -8,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space, slices
-from xkmeans._base.exact import split
+from xkmeans._base.exact import Total, split
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import advance
 from xkmeans._kernels.contract import Balance, Block, Probe, Tally, fresh_marks
+from xkmeans._kernels.lottery import TICKETS, Lottery, ticket
 from xkmeans._kernels.portable_balance import weigh_block
 from xkmeans._kernels.portable_screen import Scorer, matmul_unit
 from xkmeans._kernels.screen import plan_screen
@@ -92,6 +93,18 @@ class PortableKernels:
             rows = slice(which.start + slab.start, which.start + slab.stop) if isinstance(which, slice) else which[slab]
             costs[slab] = self.metric.cost(block.read(rows), xp.take(centers, labels[slab], axis=0))
         return costs
+
+    def total(self, values: Array, weights: Array | None = None) -> Total:
+        return Total.of(values if weights is None else values * weights, self.work)
+
+    def drawn(self, lottery: Lottery) -> Array:
+        xp, kept = self.work.xp, []
+        for slab in self.work.slabs(len_of(lottery.costs), 10):
+            tickets = ticket(self.work.arange(slab.start, slab.stop) + lottery.first)
+            kept.append(
+                xp.nonzero(xp.astype(tickets, xp.float64) / TICKETS < lottery.chances(slab, xp))[0] + slab.start
+            )
+        return xp.concat(kept)
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         xp = self.work.xp

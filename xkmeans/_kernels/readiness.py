@@ -17,8 +17,15 @@ _loaded: set[str] = set()
 @cache
 def source_digest() -> str:
     """A fingerprint of every file that compiled code draws on."""
-    shared = ("_base/metrics.py", "_kernels/bounds.py", "_kernels/contract.py", "_kernels/screen.py")
-    files = [*(_PACKAGE / name for name in shared), *sorted(_PACKAGE.glob("_kernels/cpu/*.py"))]
+    shared = [
+        "_base/exact",
+        "_base/metrics",
+        "_kernels/bounds",
+        "_kernels/contract",
+        "_kernels/lottery",
+        "_kernels/screen",
+    ]
+    files = [*(_PACKAGE / f"{name}.py" for name in shared), *sorted(_PACKAGE.glob("_kernels/cpu/*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

@@ -94,7 +94,7 @@ def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Colum
         )
     if lightest == 0:
         lightest = float(work.xp.min(weights[weights > 0])) if heaviest else math.inf
-    return Survey(block.n, largest, finest, heaviest, lightest, Total.of(weights, work))
+    return Survey(block.n, largest, finest, heaviest, lightest, kernels.total(weights))
 
 
 def scale_to_unit(kernels: Kernels, block: Block, name: str = "X") -> None:

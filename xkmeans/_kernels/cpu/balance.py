@@ -11,8 +11,8 @@ from xkmeans._kernels.contract import BALANCE_ROUNDER, HIGH, LEFT, LOW, RIGHT, S
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import Table
 from xkmeans._kernels.cpu.rows import fetch_ahead, load_part, lowest_bit
+from xkmeans._kernels.cpu.sharing import add_atomically, claim, dismiss, invite
 from xkmeans._kernels.cpu.simd import Memory, Value, constant, emitted, fma, least, most, where
-from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 
 
 @emitted(types.int64)
@@ -45,23 +45,26 @@ def _weigh_part(
 @kernel
 def weigh(
     kind: Kind,
-    job: np.ndarray,
+    thread: int,
+    board: np.ndarray,
     table: Table,
     labels: np.ndarray,
     trial: np.ndarray,
     weight_units: np.ndarray,
-    sums: np.ndarray,
-    totals: np.ndarray,
+    all_sums: np.ndarray,
+    all_totals: np.ndarray,
     listed: np.ndarray,
     count: np.ndarray,
 ) -> None:
-    """`trial` is (k, 3, padded d) and `sums` (k, 5, padded d). `count` goes on past the end of `listed`."""
-    d = table.X.shape[1]
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        for row in range(start, min(start + job[STEP], job[END])):
+    """`trial` is (k, 3, padded d) and each thread's sums (k, 5, padded d).
+
+    `count` ends up past the length of `listed` if that is too short.
+    """
+    invite(thread, board)
+    d, sums, totals = table.X.shape[1], all_sums[thread], all_totals[thread]
+    items = claim(thread, board)
+    while len(items):
+        for row in items:
             label = np.int64(labels[at(row)])
             weight = weight_units[at(label)] * (table.weights[at(row)] if table.weights.size else 1.0)
             weight = (weight + BALANCE_ROUNDER) - BALANCE_ROUNDER
@@ -73,8 +76,9 @@ def weigh(
                 while near:
                     column = first + lowest_bit(near)
                     near &= near - 1
-                    if count[0] < len(listed):
-                        place = at(count[0])
+                    place = at(add_atomically(count, 0, 1) if count[0] <= len(listed) else len(listed))
+                    if place < len(listed):
                         listed[place, 0], listed[place, 2] = label * d + column, weight
                         listed[place, 1] = table.X[at(row), at(column)]
-                    count[0] += 1
+        items = claim(thread, board)
+    dismiss(thread, board)

@@ -17,6 +17,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 
 at = np.uint64  # An unsigned index spares Numba its test for a negative one.
 inlined = njit(inline="always", **_OPTIONS)  # A real call would copy every array of its bundles to the stack.
+called = njit(no_cpython_wrapper=True, **_OPTIONS)  # For small functions that every kernel uses: compiled once.
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -31,14 +32,18 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def call_directly(entry_points: dict[Any, Any], kernel: Any, *arguments: Any) -> None:
-    """Call a kernel without Numba's look at every argument, which takes longer than a small pass.
+class EntryPoints(dict[Any, Callable[..., None]]):
+    """For each kernel, a way to call it without Numba's look at every argument, which outlasts a small pass.
 
-    The caller must keep one `entry_points` for each combination of types that it can pass.
+    The caller must keep one of these for each combination of types that it can pass.
     """
-    if kernel not in entry_points:
-        entry_points[kernel] = kernel.compile(tuple(map(typeof, arguments)))
-    entry_points[kernel](*arguments)
+
+    def __missing__(self, kernel: Any) -> Callable[..., None]:
+        def first_call(*arguments: Any) -> None:
+            self[kernel] = kernel.compile(tuple(map(typeof, arguments)))
+            self[kernel](*arguments)
+
+        return first_call
 
 
 class _KindType(types.Dummy):

@@ -1,18 +1,19 @@
 """`Kernels` for NumPy arrays: sets up the compiled passes, and picks the fastest screen that is precise enough."""
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, aligned_zeros
+from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import stale_ratio
 from xkmeans._kernels.contract import (
     SUM_LANES,
     Balance,
     Block,
+    Marks,
     Probe,
     Tally,
     add_balances,
@@ -20,17 +21,14 @@ from xkmeans._kernels.contract import (
     fresh_marks,
     most_listed,
 )
-from xkmeans._kernels.cpu import balance, moves, pairs, passes, prepare, sweep
-from xkmeans._kernels.cpu.compiling import call_directly, kind_of
+from xkmeans._kernels.cpu import balance, moves, pairs, passes, prepare, sweep, totals
+from xkmeans._kernels.cpu.compiling import EntryPoints, kind_of
 from xkmeans._kernels.cpu.records import (
     CHUNK,
-    DIRECT,
-    EXPANDED,
-    INT16,
-    MOST_APART,
-    NO_REST,
+    NO_STANDINGS,
     NO_SUMS,
     NOTHING,
+    RECHECKED,
     Bounds,
     Desk,
     Ledger,
@@ -39,9 +37,10 @@ from xkmeans._kernels.cpu.records import (
     Table,
     frozen,
 )
-from xkmeans._kernels.cpu.tactics import Plan, RestWatch
-from xkmeans._kernels.cpu.target import GROUP, HAS_PAIR_DOT, TILE
+from xkmeans._kernels.cpu.tactics import Plan, StandingsKeeper, first_form
+from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.team import Team
+from xkmeans._kernels.lottery import Lottery
 from xkmeans._kernels.portable import PortableKernels
 from xkmeans._kernels.screen import Screen, plan_screen
 
@@ -51,9 +50,9 @@ _SMALL_BLOCK = 1 << 14  # cells
 
 
 @cache
-def _caller(*types: object) -> Callable[..., None]:
-    """`call_directly` for one combination of the things that vary among the arguments' types."""
-    return partial(call_directly, {})
+def _entry_points(*types: object) -> EntryPoints:
+    """For one combination of the things that vary among the arguments' types."""
+    return EntryPoints()
 
 
 class _View:
@@ -85,29 +84,30 @@ class NumbaKernels:
     name = "numba"
 
     def __init__(self, metric: Metric, n_threads: int) -> None:
-        self.metric, self.kind, self.team = metric, kind_of(metric.p), Team(n_threads)
+        self.metric, self.kind = metric, kind_of(metric.p)
+        self.team = Team(self.kind, n_threads)
         self._term_work = 1 if metric.p == 2 else 2 * int(metric.p).bit_length() if metric.p % 1 == 0 else 60
-        self._shape = (0, 0)
-        self._desks: dict[int, tuple[Desk, Ledger]] = {}
-        self._tallies: dict[int, np.ndarray] = {}
-        self._marked: tuple[object, Bounds] | None = None
-        self._seen: _View | None = None
-        self._apart = _NOT_APART
-        self._watch = RestWatch()
+        self._drop_scratch()
 
     def close(self) -> None:
         self.team.close()
-        self._desks, self._tallies, self._marked, self._seen = {}, {}, None, None
-        self._apart, self._watch = _NOT_APART, RestWatch()
+        self._drop_scratch()
+
+    def _drop_scratch(self) -> None:
+        self._desks: tuple[int, int, int, Desk, Ledger] | None = None  # after the threads, k and d that they serve
+        self._marked: tuple[Marks, Bounds] | None = None
+        self._seen: _View | None = None
+        self._apart, self._spares, self._keeper = _NOT_APART, NO_SUMS.spares, StandingsKeeper()
 
     def extent(self, block: Block) -> tuple[float, float]:
         X = block.X
         if not X.flags.forc:
             return PortableKernels(self.metric, HOST).extent(block)
         cells = frozen(X.reshape(-1, order="A").view(f"u{X.itemsize}"))
-        found = np.zeros((self.team.size, 16), cells.dtype)
+        threads = self.team.threads_for(work := 8 * cells.size)
+        found = np.zeros((threads, 32), cells.dtype)
         found[:, 1] -= 1
-        self.team.run(lambda job, t: passes.find_extent(self.kind, job, cells, found[t]), cells.size, 1 << 16, 8)
+        self.team.run(passes.find_extent, threads, cells.size, 1 << 16, work, cells, found)
         largest, smallest = (
             np.array([found[:, 0].max(), (found[:, 1].min(keepdims=True) + 1)[0]]).view(X.dtype).tolist()
         )
@@ -117,95 +117,95 @@ class NumbaKernels:
         return self._best(block, centers, np.zeros(block.n, np.int32), NOTHING)
 
     def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
-        return self._best(block, centers, labels.copy(), discounts)
+        return self._best(block, centers, np.array(labels, np.int32), np.array(discounts, np.float64))
 
     def _best(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
-        k, d = centers.shape
-        form, table, panel = self._prepare(block, centers, discounts)
+        (k, d), centers = centers.shape, _plain(centers)
+        form, table, panel, compiled = self._prepare(block, centers, discounts)
         bounds = Bounds.of(labels, np.empty(0, np.float32), np.empty((k, 3)))
-
-        def call(job: np.ndarray, thread: int) -> None:
-            desk, ledger = self._desk(thread)
-            sweep.sweep(self.kind, job, form, table, centers, panel, _NOT_APART, NO_REST, bounds, desk, ledger, NO_SUMS)
-            ledger.counts[:] = 0
-
-        self._reserve(k, d)
-        self.team.run(call, block.n, CHUNK, self._scan_work(k, d))
+        threads = self.team.threads_for(work := block.n * self._scan_work(k, d))
+        arguments = (
+            form,
+            table,
+            centers,
+            panel,
+            _NOT_APART,
+            NO_STANDINGS,
+            bounds,
+            *self._scratch(threads, k, d),
+            NO_SUMS,
+        )
+        self.team.run(compiled[sweep.sweep], threads, block.n, CHUNK, work, *arguments)
         return labels
 
     def assign(self, block: Block, centers: Array, tally: Tally) -> None:
-        (k, d), n, kind, layout = centers.shape, block.n, self.kind, tally.layout
+        (k, d), n, view, centers = centers.shape, block.n, self._view(block), _plain(centers)
         if block.marks is None:
             block.marks = fresh_marks(block, centers)
-            block.marks.plan = Plan(self._view(block).screen_for(centers), self._first_form(k, d))
+            scattering = 0 if block.X.flags.c_contiguous or d <= 4 else 64 / self._term_work
+            block.marks.plan = Plan(view.screen_for(centers), first_form(self.metric.p, k, d), scattering)
         marks, plan = block.marks, block.marks.plan
         if self._marked is None or self._marked[0] is not marks:
-            bounds = Bounds.of(marks.labels, marks.leads, marks.clusters)
-            self._marked = marks, bounds
-        view, bounds = self._view(block), self._marked[1]
-        table, panel = view.table, view.panel(plan.screen, k)
-        self._reserve(k, d)
-        centers, run = np.ascontiguousarray(centers, np.float64), _caller(*view.types, plan.screen.narrow)
+            self._marked = marks, Bounds.of(marks.labels, marks.leads, marks.clusters)
+        bounds, panel = self._marked[1], view.panel(plan.screen, k)
+        compiled = _entry_points(*view.types, plan.screen.narrow)
 
-        run(prepare.draw_centers, kind, centers, plan.form, panel)
-        queued = plan.passes >= plan.queue_from and 12 <= k <= min(MOST_APART, n // TILE)
-        apart = self._measure_apart(panel, plan.form, k, d) if queued else _NOT_APART
-        run(
-            prepare.wear_down,
-            kind,
-            centers,
-            np.ascontiguousarray(marks.centers),
-            plan.screen.scale,
-            stale_ratio(marks),
-            apart,
-            bounds,
-        )
-        rest = NO_REST if queued or k < 64 or d < 16 else self._watch.update(marks, centers)
-        marks.centers = centers
-        grids = layout.arrays
+        compiled[prepare.draw_centers](self.kind, centers, plan.form, panel)
+        standings = self._keeper.for_pass(marks, centers)
+        queued = plan.queues(n, k) and not standings.scores.size
+        apart = self._measure_apart(compiled, panel, plan.form, k, d) if queued else _NOT_APART
+        before, marks.centers = _plain(marks.centers), centers
+        compiled[prepare.wear_down](self.kind, centers, before, plan.screen.scale, stale_ratio(marks), apart, bounds)
 
-        def call(job: np.ndarray, thread: int) -> None:
-            sums = Sums(self._tally(thread, tally) if thread else tally.table, *grids, layout.weights_at)
-            run(
-                sweep.sweep, kind, job, plan.form, table, centers, panel, apart, rest, bounds, *self._desk(thread), sums
-            )
+        # A pass can scan every row, whatever the last one did, so that only decides how many threads start.
+        work = n * self._scan_work(k, d)
+        threads = self.team.threads_for(work * (marks.share + 0.05))
+        desks, ledgers = self._scratch(threads, k, d)
+        sums = self._sums(threads, tally)
+        arguments = plan.form, view.table, centers, panel, apart, standings, bounds, desks, ledgers, sums
+        self.team.run(compiled[sweep.sweep], threads, n, CHUNK, work, *arguments)
 
-        # A pass can scan every row, whatever the last one did, so the share only decides how many threads start.
-        threads = self.team.run(call, n, CHUNK, self._scan_work(k, d), share=marks.share + 0.05)
-        counts = np.zeros(6)
-        for thread in range(threads):
-            own = self._tally(thread, tally) if thread else NO_SUMS.table
-            run(moves.hand_in, kind, self._desk(thread)[1], own, tally.table, marks.clusters, counts)
-            gain, error, moved, scanned, scored, rechecked = counts.tolist()
-            tally.gains += gain, error
+        counts = np.empty((threads, RECHECKED + 1))
+        adders = min(threads, self.team.threads_for(work := 16 * (threads - 1) * tally.table.size))
+        self.team.run(compiled[moves.hand_in], adders, k, 16, work, ledgers, sums, marks.clusters, counts)
+        gains, errors, *others = counts.T.tolist()
+        moved, unsafe, scanned, scored, rechecked = map(sum, others)
+        tally.gains += gains + errors
         tally.moved += int(moved)
         marks.share = scanned / n
-        plan.learn(n, k, d, queued, scanned, scored, rechecked)
+        plan.learn(n, k, d, queued, unsafe, scanned, scored, rechecked)
 
     def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
-        view, centers = self._view(block), np.ascontiguousarray(centers, np.float64)
-        table, d, run = view.table, centers.shape[1], _caller(*view.types)
+        view, d, costs = self._view(block), centers.shape[1], np.empty(len(labels))
         rows = (_NO_ROWS, which.start) if isinstance(which, slice) else (np.ascontiguousarray(which, np.int64), 0)
-        labels = np.ascontiguousarray(labels, np.int32)
-        costs = np.empty(len(labels))
-        self._reserve(1, d)
-
-        def call(job: np.ndarray, thread: int) -> None:
-            run(passes.find_costs, self.kind, job, table, rows, centers, labels, self._desk(thread)[0], costs)
-
-        self.team.run(call, len(labels), CHUNK // 4, 16 * d * self._term_work + 100)
+        threads = self.team.threads_for(work := len(labels) * self._cost_work(d))
+        arguments = view.table, rows, _plain(centers), np.ascontiguousarray(labels, np.int32)
+        find_costs, desks = _entry_points(*view.types)[passes.find_costs], self._scratch(threads, 1, d)[0]
+        self.team.run(find_costs, threads, len(labels), CHUNK // 4, work, *arguments, desks, costs)
         return costs
+
+    def total(self, values: Array, weights: Array | None = None) -> Total:
+        threads = self.team.threads_for(work := 64 * len(values))
+        sums = np.zeros((threads, totals.POSITIONS), np.int64)
+        arguments = frozen(_plain(values)), frozen(NOTHING if weights is None else _plain(weights)), sums
+        self.team.run(totals.add_digits, threads, len(values), CHUNK, work, *arguments)
+        digits = sums.sum(axis=0)
+        return Total({at + totals.LOWEST: int(digits[at]) for at in digits.nonzero()[0].tolist()})
+
+    def drawn(self, lottery: Lottery) -> Array:
+        n, vectors = len(lottery.costs), (lottery.rates, lottery.labels, lottery.costs, lottery.weights)
+        threads, kept = self.team.threads_for(work := 128 * n), np.empty(n, np.bool_)
+        arguments = lottery.first, lottery.by_cost, *(frozen(np.ascontiguousarray(each)) for each in vectors), kept
+        self.team.run(totals.draw, threads, n, CHUNK, work, *arguments)
+        return np.flatnonzero(kept)
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         k, d = centers.shape
-        form, table, panel = self._prepare(block, centers)
+        form, table, panel, compiled = self._prepare(block, _plain(centers))
         flags = np.empty((k, -(-block.n // TILE)), np.uint32)
-        self._reserve(k, d)
-
-        def call(job: np.ndarray, thread: int) -> None:
-            passes.flag_closer(self.kind, job, form, table, costs, panel, self._desk(thread)[0], flags)
-
-        self.team.run(call, flags.shape[1], 16, TILE * self._scan_work(k, d))
+        threads = self.team.threads_for(work := block.n * self._scan_work(k, d))
+        arguments = form, table, _plain(costs), panel, self._scratch(threads, k, d)[0], flags
+        self.team.run(compiled[passes.flag_closer], threads, flags.shape[1], 16, work, *arguments)
         count = int(np.bitwise_count(flags).sum())
         owners, rows = np.empty(count, np.int32), np.empty(count, np.int64)
         passes.list_flags(self.kind, flags, owners, rows)
@@ -222,90 +222,84 @@ class NumbaKernels:
         return out
 
     def balance(self, block: Block, probe: Probe) -> Balance:
-        table, (k, d), p = self._view(block).table, probe.pivots.shape, self.metric.p
-        trial = _by_cluster(np.stack(probe[:3]))
-        found: dict[int, tuple[np.ndarray, ...]] = {}
-
-        def call(job: np.ndarray, thread: int) -> None:
-            if thread not in found:
-                listed = np.empty((most_listed(block) if probe.reach.any() else 0, 3))
-                found[thread] = _by_cluster(blank_balance(k, d, p)), np.zeros(k), listed, np.zeros(1, np.int64)
-            balance.weigh(self.kind, job, table, block.marked.labels, trial, probe.weight_units, *found[thread])
-
-        self.team.run(call, block.n, CHUNK, 32 * (d + 8) * self._term_work)
-        parts = [
-            Balance(sums.swapaxes(0, 1)[:, :, :d], weights, listed[: count[0]] if count[0] <= len(listed) else None)
-            for sums, weights, listed, count in found.values()
-        ]
-        return add_balances(parts, p)
+        (k, d), p = probe.pivots.shape, self.metric.p
+        threads = self.team.threads_for(work := block.n * 32 * (d + 8) * self._term_work)
+        sums, weights = _by_cluster(blank_balance(k, d, p), threads), np.zeros((threads, k + 16))
+        listed, count = np.empty((most_listed(block) if probe.reach.any() else 0, 3)), np.zeros(1, np.int64)
+        trial = _by_cluster(np.stack(probe[:3]), 1)[0]
+        arguments = (
+            self._view(block).table,
+            block.marked.labels,
+            trial,
+            probe.weight_units,
+            sums,
+            weights,
+            listed,
+            count,
+        )
+        self.team.run(balance.weigh, threads, block.n, CHUNK, work, *arguments)
+        parts = [Balance(sums[each].swapaxes(0, 1)[:, :, :d], weights[each, :k], None) for each in range(threads)]
+        return add_balances(parts, p)._replace(listed=listed[: count[0]] if count[0] <= len(listed) else None)
 
     def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
         table, d = self._view(block).table, block.X.shape[1]
-        halved = self.metric.unit_rows
-
-        def call(job: np.ndarray, thread: int) -> None:
-            scratch = (
-                np.zeros((pairs.ROWS, d)),
-                aligned_zeros((GROUP * pairs.SPAN,)),
-                aligned_zeros((pairs.ROWS * pairs.SPAN,)),
-            )
-            pairs.all_pairs(self.kind, job, table, spans, weights, runs, halved, *scratch, out)
-
-        self.team.run(call, block.n, 4 * pairs.ROWS, 4 * self._scan_work(len(spans) * pairs.SPAN, d))
+        threads = self.team.threads_for(work := block.n * 4 * self._scan_work(len(spans) * pairs.SPAN, d))
+        arguments = table, spans, weights, runs, self.metric.unit_rows, pairs.scratch_for(threads, d), out
+        self.team.run(pairs.all_pairs, threads, block.n, 4 * pairs.ROWS, work, *arguments)
 
     def _view(self, block: Block) -> _View:
         if self._seen is None or self._seen.block is not block or self._seen.factors is not block.factors:
             self._seen = _View(block, self.metric)
         return self._seen
 
-    def _first_form(self, k: int, d: int) -> int:
-        if self.metric.p != 2 or d <= 4:
-            return DIRECT
-        return INT16 if HAS_PAIR_DOT and d >= 12 and k >= 24 and d * k >= 600 else EXPANDED
-
     def _scan_work(self, k: int, d: int) -> float:
         return (k * self._term_work + 16) * (d + 3) + 200
 
-    def _prepare(self, block: Block, centers: Array, discounts: Array = NOTHING) -> tuple[int, Table, Panel]:
-        """What a single pass needs."""
-        form, view = self._first_form(*centers.shape), self._view(block)
-        panel = Panel(*view.panel(view.screen_for(centers), len(centers))[:-1], discounts)
-        prepare.draw_centers(self.kind, centers, form, panel)
-        return form, view.table, panel
+    def _cost_work(self, d: int) -> float:
+        return 16 * d * self._term_work + 100
 
-    def _measure_apart(self, panel: Panel, form: int, k: int, d: int) -> np.ndarray:
+    def _prepare(
+        self, block: Block, centers: Array, discounts: Array = NOTHING
+    ) -> tuple[int, Table, Panel, EntryPoints]:
+        """What a single pass needs."""
+        form, view = first_form(self.metric.p, *centers.shape), self._view(block)
+        screen = view.screen_for(centers)
+        panel = Panel(*view.panel(screen, len(centers))[:-1], discounts)
+        compiled = _entry_points(*view.types, screen.narrow)
+        compiled[prepare.draw_centers](self.kind, centers, form, panel)
+        return form, view.table, panel, compiled
+
+    def _measure_apart(self, compiled: EntryPoints, panel: Panel, form: int, k: int, d: int) -> np.ndarray:
         tiles = -(-k // TILE)
         if len(self._apart) != k:
             self._apart = np.empty((k, tiles * TILE), np.float32)
-
-        def call(job: np.ndarray, thread: int) -> None:
-            prepare.measure_apart(self.kind, job, form, panel, d, self._desk(thread)[0], self._apart)
-
-        self.team.run(call, tiles, 1, TILE * self._scan_work(k, d))
+        threads = min(tiles, self.team.threads_for(work := k * self._scan_work(k, d + 8)))
+        desks = self._scratch(threads, k, d)[0]
+        self.team.run(compiled[prepare.measure_apart], threads, tiles, 1, work, form, panel, d, desks, self._apart)
         return self._apart
 
-    def _reserve(self, k: int, d: int) -> None:
-        """Drop scratch memory that cannot serve `k` centres of `d` columns."""
-        if self._shape[0] < k or self._shape[1] != d:
-            self._shape, self._desks = (max(k, 32), d), {}
+    def _scratch(self, threads: int, k: int, d: int) -> tuple[Desk, Ledger]:
+        had_threads, had_k, had_d = self._desks[:3] if self._desks else (1, 32, 0)
+        if self._desks is None or had_threads < threads or had_k < k or had_d != d:
+            threads, k = max(threads, had_threads), max(k, had_k)
+            self._desks = threads, k, d, Desk.of(threads, k, d), Ledger.of(threads, k)
+        return self._desks[3:]
 
-    def _desk(self, thread: int) -> tuple[Desk, Ledger]:
-        if thread not in self._desks:
-            self._desks[thread] = Desk.of(*self._shape), Ledger.of(self._shape[0])
-        return self._desks[thread]
-
-    def _tally(self, thread: int, like: Tally) -> np.ndarray:
-        """A thread's own sums, which `hand_in` leaves at zero."""
-        if thread not in self._tallies or self._tallies[thread].shape != like.table.shape:
-            self._tallies[thread] = aligned_zeros(like.table.shape)
-        return self._tallies[thread]
+    def _sums(self, threads: int, tally: Tally) -> Sums:
+        if threads > 1 and (len(self._spares) < threads - 1 or self._spares.shape[1:] != tally.table.shape):
+            self._spares = aligned_zeros((threads - 1, *tally.table.shape))
+        return Sums(tally.table, self._spares, *tally.layout.arrays, tally.layout.weights_at)
 
 
-def _by_cluster(planes: np.ndarray) -> np.ndarray:
-    """Arrays of (k, d) laid out as (k, planes, d), with d padded to whole vectors."""
+def _plain(values: Array) -> np.ndarray:
+    return np.ascontiguousarray(values, np.float64)
+
+
+def _by_cluster(planes: np.ndarray, copies: int) -> np.ndarray:
+    """Arrays of (k, d) laid out as (copies, k, planes, d), with d padded to whole vectors."""
     count, k, d = planes.shape
-    result = aligned_zeros((k, count, d + -d % SUM_LANES))
-    result[:, :, :d] = planes.swapaxes(0, 1)
+    result = aligned_zeros((copies, k, count, d + -d % SUM_LANES))
+    result[..., :d] = planes.swapaxes(0, 1)
     return result
 
 

@@ -11,6 +11,7 @@ from xkmeans._kernels.contract import SUM_LANES
 from xkmeans._kernels.cpu.compiling import Kind, at, inlined, kernel
 from xkmeans._kernels.cpu.records import GAIN, GAIN_ERROR, MOVED, RADIUS, TOP, Ledger, Sums, Table
 from xkmeans._kernels.cpu.rows import load_part, row_factor
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, most, steps, when
 
 
@@ -26,11 +27,13 @@ def _transfer(value: Value, grid: Memory, stride: Any, source: Memory, target: M
 
 
 @emitted(types.float64)
-def _move_sums(metric: Metric, table: Any, centers: Memory, sums: Any, row: Value, old: Value, new: Value) -> Value:
+def _move_sums(
+    metric: Metric, table: Any, centers: Memory, sums: Any, tally: Memory, row: Value, old: Value, new: Value
+) -> Value:
     """Move a row from the cluster `old`, unless that is -1, to `new`. Returns how much less it costs there."""
     d, width, has_source = table.X.shape[1], sums.table.shape[1], old > -1
     old, stride = most(old, 0), (d + (SUM_LANES - 1)) & -SUM_LANES
-    source, target = sums.table + old * width, sums.table + new * width
+    source, target = tally + old * width, tally + new * width
     weight, factor = row_factor(table.weights, row), row_factor(table.factors, row)
     multiplier = weight * row_factor(table.sum_factors, row)
     gain = Variable(constant(0.0, F64, SUM_LANES))
@@ -48,12 +51,22 @@ def _move_sums(metric: Metric, table: Any, centers: Memory, sums: Any, row: Valu
 
 @inlined
 def move_row(
-    kind: Kind, table: Table, centers: np.ndarray, sums: Sums, ledger: Ledger, row: int, old: int, new: int
+    kind: Kind,
+    table: Table,
+    centers: np.ndarray,
+    sums: Sums,
+    tally: np.ndarray,
+    ledger: Ledger,
+    row: int,
+    old: int,
+    new: int,
 ) -> None:
-    gain = _move_sums(kind, table, centers, sums, row, old, new)
+    gain = _move_sums(kind, table, centers, sums, tally, row, old, new)
     ledger.touched[at(max(old, 0))] = ledger.touched[at(new)] = True
     counts = ledger.counts
     counts[MOVED] += not table.weights.size or table.weights[at(row)] > 0
+    if old < 0:
+        return
     # The sum keeps its rounding error (Knuth's two-sum), so the order of the rows does not show in it.
     total = counts[GAIN] + gain
     share = total - counts[GAIN]
@@ -63,19 +76,27 @@ def move_row(
 
 @kernel
 def hand_in(
-    kind: Kind, ledger: Ledger, own: np.ndarray, tally: np.ndarray, clusters: np.ndarray, counts: np.ndarray
+    kind: Kind, thread: int, board: np.ndarray, ledgers: Ledger, sums: Sums, clusters: np.ndarray, counts: np.ndarray
 ) -> None:
-    """Add one thread's findings to the shared ones, and clear them. `own` is its tally, or empty if it had none."""
-    for j in range(clusters.shape[0]):
-        for column in (RADIUS, TOP):
-            clusters[j, column] = max(clusters[j, column], ledger.extremes[j, column] * ROUND_UP)
-            ledger.extremes[j, column] = 0.0
-        if ledger.touched[j] and own.size:
-            source, target = own[j], tally[j]
-            for place in range(source.size):
-                target[place] += source[place]
-                source[place] = 0.0
-        ledger.touched[j] = False
-    for place in range(counts.size):
-        counts[place] = ledger.counts[place] + (counts[place] if place >= MOVED else 0.0)  # Gains stay apart.
-        ledger.counts[place] = 0.0
+    """Add what the threads of a pass found to the tally and the clusters, and clear it. An item is a cluster.
+
+    `counts` has a row for each of those threads.
+    """
+    invite(thread, board)
+    labels = claim(thread, board)
+    while len(labels):
+        for finder in range(len(counts)):
+            ledger = own(ledgers, finder)
+            for j in labels:
+                clusters[j, RADIUS] = max(clusters[j, RADIUS], ledger.radii[j] * ROUND_UP)
+                clusters[j, TOP] = max(clusters[j, TOP], ledger.tops[j] * ROUND_UP)
+                if finder and ledger.touched[j]:
+                    source, target = sums.spares[finder - 1, j], sums.table[j]
+                    for place in range(source.size):
+                        target[place] += source[place]
+                        source[place] = 0.0
+                ledger.radii[j], ledger.tops[j], ledger.touched[j] = 0.0, 0.0, False
+            for place in range(ledger.counts.size if labels.start == 0 else 0):
+                counts[finder, place], ledger.counts[place] = ledger.counts[place], 0.0
+        labels = claim(thread, board)
+    dismiss(thread, board)

@@ -1,14 +1,16 @@
 """Distances from each row to many points, by direct float64 differences. A point is in each SIMD lane."""
 
+from typing import Any
+
 import numpy as np
 
 from xkmeans._base.arrays import aligned_zeros
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
-from xkmeans._kernels.cpu.records import Table
+from xkmeans._kernels.cpu.records import Table, private
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, fma, fusing, steps, when
 from xkmeans._kernels.cpu.target import GROUP, LANES
-from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 
 SPAN = LANES  # points in two float64 registers
 ROWS = 4 * GROUP  # rows that meet a span while it is in the cache
@@ -35,12 +37,17 @@ def runs_of(points: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> tuple
     return spans_of(points[sources]), spread, np.repeat(np.arange(len(sizes)), spans)
 
 
+def scratch_for(threads: int, d: int) -> tuple[Any, ...]:
+    """For each thread: some rows, their distances to a span, and their sums."""
+    return tuple(private(threads, (ROWS * d, np.float64), (GROUP * SPAN, np.float64), (ROWS * SPAN, np.float64)))
+
+
 @emitted()
 def _measure(
     metric: Metric, rows: Memory, first: Value, spans: Memory, span: Value, halved: Value, found: Memory
 ) -> None:
     """Distances from GROUP rows to the points of a span."""
-    d = rows.shape[1]
+    d = spans.shape[1]
     points, starts = spans + span * d * SPAN, [rows + (first + row) * d for row in range(GROUP)]
     totals = [[Variable(constant(0.0, F64, _HALF)) for _ in range(2)] for _ in range(GROUP)]
     for column in steps(0, d):
@@ -79,29 +86,28 @@ def _add(found: Memory, weights: Memory, span: Value, first: Value, sums: Memory
 @kernel
 def all_pairs(
     kind: Kind,
-    job: np.ndarray,
+    thread: int,
+    board: np.ndarray,
     table: Table,
     spans: np.ndarray,
     weights: np.ndarray,
     runs: np.ndarray,
     halved: bool,
-    rows: np.ndarray,
-    found: np.ndarray,
-    sums: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray, int],
     out: np.ndarray,
 ) -> None:
     """Fill `out` with the distances or, where the spans have `runs`, with their weighted sums over each run."""
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        stop = min(start + job[STEP], job[END])
-        for first in range(start, stop, ROWS):
-            count = min(ROWS, stop - first)
+    invite(thread, board)
+    rows, found, sums, _ = own(scratch, thread)
+    d = table.X.shape[1]
+    items = claim(thread, board)
+    while len(items):
+        for first in range(items.start, items.stop, ROWS):
+            count = min(ROWS, items.stop - first)
             for row in range(count):
                 factor = table.factors[first + row] if table.factors.size else 1.0
-                for f in range(rows.shape[1]):
-                    rows[row, f] = table.X[at(first + row), f] * factor
+                for f in range(d):
+                    rows[at(row * d + f)] = table.X[at(first + row), f] * factor
             for span in range(len(spans)):
                 for group in range(0, count, GROUP):
                     _measure(kind, rows, group, spans, span, halved, found)
@@ -115,3 +121,5 @@ def all_pairs(
                         out[first + place // SPAN, runs[span]] += sums[place]
                     for place in range(sums.size):
                         sums[place] = 0.0
+        items = claim(thread, board)
+    dismiss(thread, board)

@@ -8,59 +8,63 @@ from numba import types
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_UP
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
+from xkmeans._kernels.cpu.loading import load_tile
 from xkmeans._kernels.cpu.records import BATCH, UPPER, Desk, Panel, Table
 from xkmeans._kernels.cpu.rows import lowest_bit, reference_costs
-from xkmeans._kernels.cpu.screening import aim_below, load_tile, score_tile, under_ceiling
+from xkmeans._kernels.cpu.scoring import score_tile
+from xkmeans._kernels.cpu.screening import aim_below, under_ceiling
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
 from xkmeans._kernels.cpu.simd import Value, emitted
 from xkmeans._kernels.cpu.target import TILE
-from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 
 
 @kernel
-def find_extent(kind: Kind, job: np.ndarray, cells: np.ndarray, found: np.ndarray) -> None:
+def find_extent(kind: Kind, thread: int, board: np.ndarray, cells: np.ndarray, found: np.ndarray) -> None:
     """Update `found` with the largest magnitude, and the smallest less one, as unsigned views of floats.
 
     Magnitudes order as their bits do, with NaN on top. Taking one off wraps zero round to the largest integer.
     """
+    invite(thread, board)
     word = cells.dtype.type
     magnitude = word(np.iinfo(cells.dtype).max >> 1)
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        largest, smallest = found[0], found[1]
-        for i in range(at(start), at(min(start + job[STEP], job[END]))):
+    items = claim(thread, board)
+    while len(items):
+        largest, smallest = found[thread, 0], found[thread, 1]
+        for i in range(at(items.start), at(items.stop)):
             size = word(cells[i] & magnitude)
             largest, smallest = max(largest, size), min(smallest, word(size - word(1)))
-        found[0], found[1] = largest, smallest
+        found[thread, 0], found[thread, 1] = largest, smallest
+        items = claim(thread, board)
+    dismiss(thread, board)
 
 
 @kernel
 def find_costs(
     kind: Kind,
-    job: np.ndarray,
+    thread: int,
+    board: np.ndarray,
     table: Table,
     rows: Any,
     centers: np.ndarray,
     labels: np.ndarray,
-    desk: Desk,
+    desks: Desk,
     costs: np.ndarray,
 ) -> None:
     """Reference costs. `rows` is a list of rows, or an empty list and the first of a run."""
-    listed, first_row = rows
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        stop = min(start + job[STEP], job[END])
-        for first in range(start, stop, BATCH):
-            count = min(BATCH, stop - first)
+    invite(thread, board)
+    (listed, first_row), desk = rows, own(desks, thread)
+    items = claim(thread, board)
+    while len(items):
+        for first in range(items.start, items.stop, BATCH):
+            count = min(BATCH, items.stop - first)
             for pair in range(count):
                 desk.pair_rows[pair] = listed[at(first + pair)] if listed.size else first_row + first + pair
                 desk.pair_labels[pair] = labels[at(first + pair)]
             reference_costs(kind, table, centers, count, desk)
             for pair in range(count):
                 costs[at(first + pair)] = desk.pair_costs[pair]
+        items = claim(thread, board)
+    dismiss(thread, board)
 
 
 @emitted(types.float64)
@@ -70,25 +74,34 @@ def _root(metric: Metric, cost: Value) -> Value:
 
 @kernel
 def flag_closer(
-    kind: Kind, job: np.ndarray, form: int, table: Table, costs: np.ndarray, panel: Panel, desk: Desk, flags: np.ndarray
+    kind: Kind,
+    thread: int,
+    board: np.ndarray,
+    form: int,
+    table: Table,
+    costs: np.ndarray,
+    panel: Panel,
+    desks: Desk,
+    flags: np.ndarray,
 ) -> None:
     """For each centre and tile of rows, a bit for each row that may cost less there. An item is a tile."""
-    (n, d), k = table.X.shape, flags.shape[0]
+    invite(thread, board)
+    (n, d), k, desk = table.X.shape, flags.shape[0], own(desks, thread)
     rows = desk.pair_rows
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        for tile in range(start, min(start + job[STEP], job[END])):
+    items = claim(thread, board)
+    while len(items):
+        for tile in items:
             for lane in range(TILE):
                 rows[lane] = min(tile * TILE + lane, n - 1)
                 desk.lanes[UPPER + lane] = _root(kind, costs[at(rows[lane])]) * panel.scale * ROUND_UP
-            load_tile(kind, table, rows, panel, desk)
-            score_tile(kind, form, panel, d, panel.everyone, k, 0, desk)
+            load_tile(kind, form, table, rows, panel, desk)
+            score_tile(kind, form, panel, d, k, desk)
             aim_below(kind, form, panel, d, desk)
             real = (1 << min(TILE, n - tile * TILE)) - 1
             for j in range(k):
                 flags[j, tile] = under_ceiling(j, desk) & real
+        items = claim(thread, board)
+    dismiss(thread, board)
 
 
 @kernel

@@ -8,12 +8,14 @@ from numba import types
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_DOWN, ROUND_UP
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
-from xkmeans._kernels.cpu.records import INT16, INT16_NORM, RADIUS, TOP, WEAR, Bounds, Desk, Panel
+from xkmeans._kernels.cpu.loading import load_centers
+from xkmeans._kernels.cpu.records import DIRECT, INT16, INT16_NORM, RADIUS, TOP, WEAR, Bounds, Desk, Panel
 from xkmeans._kernels.cpu.rows import load_part
-from xkmeans._kernels.cpu.screening import kept_share, load_centers, local_wear, score_tile, store_apart
+from xkmeans._kernels.cpu.scoring import kept_share, score_tile
+from xkmeans._kernels.cpu.screening import local_wear, store_apart
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, steps
 from xkmeans._kernels.cpu.target import TILE
-from xkmeans._kernels.cpu.team import END, QUOTA, STEP, claim
 from xkmeans._kernels.screen import TINY
 
 
@@ -38,6 +40,7 @@ def _cost_at_origin(metric: Metric, images: Memory, row: Value) -> Value:
 def draw_centers(kind: Kind, centers: np.ndarray, form: int, panel: Panel) -> None:
     """Fill the panel."""
     k, d = centers.shape
+    panel.images[k, 0], panel.floors[k] = np.inf if form == DIRECT else 0.0, np.inf
     for j in range(k):
         center, image, packed = centers[j], panel.images[j], panel.packed[j]
         for f in range(d):
@@ -53,20 +56,20 @@ def draw_centers(kind: Kind, centers: np.ndarray, form: int, panel: Panel) -> No
 
 
 @kernel
-def measure_apart(kind: Kind, job: np.ndarray, form: int, panel: Panel, d: int, desk: Desk, apart: np.ndarray) -> None:
-    """Lower bounds on the distances between centres. An item of the job is a tile of centres."""
-    k = apart.shape[0]
-    for _ in range(job[QUOTA]):
-        start = claim(job)
-        if start >= job[END]:
-            break
-        for tile in range(start, min(start + job[STEP], job[END])):
-            load_centers(kind, tile * TILE, panel, d, desk)
-            score_tile(kind, form, panel, d, panel.everyone, k, 0, desk)
+def measure_apart(
+    kind: Kind, thread: int, board: np.ndarray, form: int, panel: Panel, d: int, desks: Desk, apart: np.ndarray
+) -> None:
+    """Lower bounds on the distances between centres. An item is a tile of centres."""
+    invite(thread, board)
+    k, desk = apart.shape[0], own(desks, thread)
+    tiles = claim(thread, board)
+    while len(tiles):
+        for tile in tiles:
+            load_centers(kind, form, tile * TILE, panel, desk)
+            score_tile(kind, form, panel, d, k, desk)
             store_apart(kind, form, panel, d, tile * TILE, desk, apart)
-            for padding in range(k, (tile + 1) * TILE):
-                for j in range(k):
-                    apart[j, padding] = np.inf
+        tiles = claim(thread, board)
+    dismiss(thread, board)
 
 
 @kernel

@@ -9,19 +9,20 @@ import numpy as np
 
 from xkmeans._base.arrays import aligned_zeros
 from xkmeans._kernels.contract import Block
-from xkmeans._kernels.cpu.target import GROUP, TILE
+from xkmeans._kernels.cpu.target import LANES, TILE
 from xkmeans._kernels.screen import Screen
 
 # Forms of the screen, from fastest to most precise.
 INT16, EXPANDED, DIRECT = range(3)
 INT16_NORM = 32000.0  # Rows and centres are scaled to this length, so their dot product fits an int32.
 
-# What a thread counts in `Desk.counts`.
-GAIN, GAIN_ERROR, MOVED, SCANNED, SCORED, RECHECKED = range(6)
+# What a thread counts in `Ledger.counts`.
+GAIN, GAIN_ERROR, MOVED, UNSAFE, SCANNED, SCORED, RECHECKED = range(7)
 
 # Columns of `Marks.clusters`. Of a cluster's rows, none is further than RADIUS or has a stored lead above TOP.
 WEAR, RADIUS, TOP = range(3)
 
+WIDE = 96  # columns from which a row is rounded to int16 before it is transposed
 MOST_APART = 8192  # centres whose distances to one another are worth keeping
 CHUNK = 2048  # rows that a thread claims at a time
 AHEAD = 4 * TILE  # rows that are prefetched at most
@@ -40,18 +41,24 @@ def frozen(array: np.ndarray) -> np.ndarray:
 _NO_VALUES = frozen(NOTHING)
 
 
+def _padded(length: int, multiple: int) -> int:
+    return length + -length % multiple
+
+
 @lru_cache(64)
 def _places(wanted: tuple[tuple[int, Any], ...]) -> tuple[list[int], int]:
-    sizes = (-(-length * np.dtype(dtype).itemsize // 64) * 64 for length, dtype in wanted)
-    *starts, end = accumulate(sizes, initial=128)
+    *starts, end = accumulate((_padded(length * np.dtype(dtype).itemsize, 64) for length, dtype in wanted), initial=128)
     return starts, end + 128
 
 
-def _private(*wanted: tuple[int, Any]) -> list[np.ndarray]:
-    """Zeroed vectors of these lengths and types, on cache lines that no other thread's memory shares."""
+def private(threads: int, *wanted: tuple[int, Any]) -> list[Any]:
+    """Zeroed vectors of these lengths and types for each thread, on cache lines of its own.
+
+    Returns those of thread 0 and the spacing, from which `sharing.own` finds the others.
+    """
     starts, size = _places(wanted)
-    memory = aligned_zeros((size,), np.uint8)
-    return [np.ndarray(*each, memory, start) for each, start in zip(wanted, starts, strict=True)]
+    memory = aligned_zeros((threads * size,), np.uint8)
+    return [*(np.ndarray(*each, memory, start) for each, start in zip(wanted, starts, strict=True)), size]
 
 
 class Table(NamedTuple):
@@ -72,108 +79,117 @@ class Table(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """The centres as the screen sees them."""
+    """The centres as the screen sees them, and after them one that is infinitely far, to pad lists with."""
 
     scale: np.floating  # its type is that of the arithmetic which makes images
-    origin: np.ndarray
+    origin: np.ndarray  # padded with zeros
     slack: np.ndarray
-    images: np.ndarray  # (k, d, padded to even)
+    images: np.ndarray  # each padded to an even length
     packed: np.ndarray  # the images in int16, two to an int32
     units: np.ndarray  # what one int16 step is worth, times -2
     norms: np.ndarray  # squared
     floors: np.ndarray  # the norms, less the share that the form's error could be
-    everyone: np.ndarray  # 0 .. k - 1, padded for a whole group
+    everyone: np.ndarray  # 0 .. k - 1, and TILE of padding
     discounts: np.ndarray  # empty, unless the pass is for runners-up
 
     @classmethod
     def of(cls, screen: Screen, k: int, d: int) -> "Panel":
         kind = np.float32 if screen.narrow else np.float64
-        pairs, (units, norms, floors) = (d + 1) // 2, np.empty((3, k), np.float32)
+        pairs, (units, norms, floors) = (d + 1) // 2, np.zeros((3, _padded(k + 1, 32)), np.float32)
+        origin = np.zeros(_padded(d, 2 * LANES), kind)
+        origin[:d] = screen.origin
         return cls(
             kind(screen.scale),
-            screen.origin.astype(kind),
+            origin,
             np.array(screen.slack, np.float32),
-            np.zeros((k, 2 * pairs), np.float32),
-            np.empty((k, pairs), np.int32),
+            np.zeros((k + 1, 2 * pairs), np.float32),
+            np.zeros((k + 1, pairs), np.int32),
             units,
             norms,
             floors,
-            np.arange(k + GROUP, dtype=np.int32) % k,
+            np.minimum(np.arange(k + TILE, dtype=np.int32), k),
             NOTHING,
         )
 
 
 class Desk(NamedTuple):
-    """One thread's scratch memory for scanning a tile. The first three hold a row in each lane."""
+    """A thread's scratch memory for scanning a tile. The first three hold a row in each lane."""
 
     tile: np.ndarray
     packed: np.ndarray
     scores: np.ndarray
+    staged: np.ndarray  # int16 images on their way into `packed`
     lanes: np.ndarray  # see the names below
     winners: np.ndarray
     shortlist: np.ndarray
+    rivals: np.ndarray
     pair_rows: np.ndarray
     pair_labels: np.ndarray
     pair_costs: np.ndarray
     lines: np.ndarray  # addresses to prefetch while scoring
+    spacing: int
 
     @classmethod
-    def of(cls, k: int, d: int) -> "Desk":
-        listed = k + TILE + GROUP
+    def of(cls, threads: int, k: int, d: int) -> "Desk":
+        listed, width = k + 2 * TILE, _padded(d, 2 * LANES)
         return cls(
-            *_private(
-                ((d + 1) * TILE, np.float32), ((d + 1) // 2 * TILE, np.int32), (listed * TILE, np.float32),
-                (8 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
-                (BATCH, np.int64), (BATCH, np.int32), (BATCH, np.float64),
+            *private(
+                threads, (width * TILE, np.float32), (width // 2 * TILE, np.int32), (listed * TILE, np.float32),
+                (width // 2 * LANES, np.int32), (9 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
+                (k, np.int32), (BATCH, np.int64), (BATCH, np.int32), (BATCH, np.float64),
                 (AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),
             )
         )  # fmt: skip
 
 
-# Offsets in `Desk.lanes` of what is known about each row of the tile.
-NORM, MARGIN, UNIT_STEP, FENCE, UPPER, LEAD, CEILING = (place * TILE for place in range(7))
+# Offsets in `Desk.lanes` of what is known about each row of the tile. BEST and SECOND are scores.
+NORM, MARGIN, UNIT_STEP, BEST, SECOND, FENCE, UPPER, LEAD, CEILING = (place * TILE for place in range(9))
 
 
 class Ledger(NamedTuple):
-    """One thread's queues and findings in a pass."""
+    """A thread's queues and findings in a pass."""
 
-    unsafe: np.ndarray  # the rows of a chunk that need a scan
-    queues: np.ndarray  # rows waiting for a full tile, by label
+    flags: np.ndarray  # a bit for each row of a chunk that needs a scan
+    unsafe: np.ndarray  # those rows
+    queues: np.ndarray  # TILE places each, for rows that wait for a full tile
     lengths: np.ndarray
     counts: np.ndarray
-    extremes: np.ndarray  # (k, 3), like `Marks.clusters`
+    radii: np.ndarray  # by cluster, what the pass found for RADIUS
+    tops: np.ndarray  # and for TOP
     touched: np.ndarray  # clusters whose sums this thread changed
+    spacing: int
 
     @classmethod
-    def of(cls, k: int) -> "Ledger":
-        labelled = min(k, MOST_APART) + 1
-        unsafe, queues, lengths, counts, extremes, touched = _private(
-            (CHUNK + 2 * TILE, np.int64), (labelled * TILE, np.int64), (k + 1, np.int64),
-            (6, np.float64), (3 * k, np.float64), (k, np.bool_),
+    def of(cls, threads: int, k: int) -> "Ledger":
+        return cls(
+            *private(
+                threads, (CHUNK // LANES, np.int64), (CHUNK + 2 * TILE, np.int64),
+                ((min(k, MOST_APART) + 1) * TILE, np.int64), (k + 1, np.int64),
+                (RECHECKED + 1, np.float64), (k, np.float64), (k, np.float64), (k, np.bool_),
+            )
         )  # fmt: skip
-        return cls(unsafe, queues.reshape(-1, TILE), lengths, counts, extremes.reshape(k, 3), touched)
 
 
 class Sums(NamedTuple):
-    """A `Tally`'s table, or a thread's own, and its `Layout`."""
+    """A `Tally`'s table and its `Layout`. Threads but the first add to tables of their own, which start at zero."""
 
     table: np.ndarray
+    spares: np.ndarray
     grid: np.ndarray
     weight_grid: np.ndarray
     weights_at: int
 
 
-class Rest(NamedTuple):
-    """Centres that have not moved for a while, and that a scan can mostly leave out. Empty if there are none."""
+class Standings(NamedTuple):
+    """Each row's best two scores in the last pass. Only the centres that have moved since can change them."""
 
-    resting: np.ndarray  # by label
-    sorted: np.ndarray  # the labels of the others, then those of the resting ones
-    active: int  # how many others there are
-    fences: np.ndarray  # for each row, a lower bound on its distance to the resting centres but its own, or 0
+    scores: np.ndarray  # (n, 2); minus infinity where they are not known. Empty if none are kept.
+    moved: np.ndarray  # by label
+    listed: np.ndarray  # the labels that moved, and TILE of padding
 
 
-NO_SUMS = Sums(np.empty((0, 0)), NOTHING, NOTHING, 0)
-NO_REST = Rest(np.empty(0, np.bool_), np.empty(0, np.int32), 0, np.empty(0, np.float32))
+NO_SUMS = Sums(np.empty((0, 0)), np.empty((0, 0, 0)), NOTHING, NOTHING, 0)
+NO_STANDINGS = Standings(np.empty((0, 2), np.float32), np.empty(0, np.bool_), np.empty(0, np.int32))
 
 
 class Bounds(NamedTuple):
@@ -189,12 +205,11 @@ class Bounds(NamedTuple):
     @classmethod
     def of(cls, labels: np.ndarray, leads: np.ndarray, clusters: np.ndarray) -> "Bounds":
         k = len(clusters)
-        padded = -(-k // TILE) * TILE
         return cls(
             labels,
             leads,
             clusters,
-            np.full(k + 32 - k % 32, math.inf, np.float32),
-            np.zeros(k + -k % 32, np.float32),
-            np.zeros(padded, np.float32),
+            np.full(_padded(k + 1, 32), math.inf, np.float32),
+            np.zeros(_padded(k, 32), np.float32),
+            np.zeros(_padded(k, TILE), np.float32),
         )

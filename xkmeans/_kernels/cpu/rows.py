@@ -13,8 +13,6 @@ from xkmeans._kernels.cpu.simd import (
     Value,
     Variable,
     bits,
-    builder,
-    call_named,
     constant,
     emitted,
     joined,
@@ -27,11 +25,11 @@ from xkmeans._kernels.cpu.simd import (
     when,
     where,
 )
-from xkmeans._kernels.cpu.target import LANES, append_flagged, look_up
+from xkmeans._kernels.cpu.target import AVX2, AVX512, LANES, append_flagged, look_up, pick
 
 PAIRS = max(4, LANES // 2)  # reference costs computed together, one in each float64 lane
 _NARROW = 24  # bytes in a row so short that all rows are prefetched, needed or not
-_WIDTH = 4  # columns transposed together
+WIDTH = 4  # columns transposed together
 
 
 def row_start(matrix: Memory, row: Value) -> Memory:
@@ -53,12 +51,21 @@ def fetch_ahead(X: Memory, row: Value, column: Value, columns: int, rows: int) -
             prefetch((X + ((column + offset) * X.strides[1] + row)).address + 128)
 
 
-def _transposed(starts: list[Memory], first: Value) -> list[Value]:
-    """_WIDTH columns of contiguous rows. Pieces of 16 bytes are joined, then shuffled within those 16 bytes."""
+def transposed(starts: list[Memory], first: Any, count: Value | None = None) -> list[Value]:
+    """WIDTH columns of contiguous rows, of which any past `count` are zeros.
+
+    Pieces of 16 bytes are joined, then shuffled within those 16 bytes.
+    """
     piece, lanes = 128 // bits(starts[0].kind), len(starts)
     columns = []
-    for offset in range(0, _WIDTH, piece):
-        vectors = [joined([start.load(first + offset, piece) for start in starts[at::piece]]) for at in range(piece)]
+    for offset in range(0, WIDTH, piece):
+        pieces = [
+            start.load(first + offset, piece)
+            if count is None
+            else start.load_first(first + offset, count - offset, piece)
+            for start in starts
+        ]
+        vectors = [joined(pieces[at::piece]) for at in range(piece)]
         for _ in range(piece // 2):  # Interleaving two halves, log2(piece) times over, is a transposition.
             vectors = [
                 shuffle(
@@ -71,31 +78,68 @@ def _transposed(starts: list[Memory], first: Value) -> list[Value]:
     return columns
 
 
+class _Columns:
+    """Reads columns of a matrix for some rows, one in each lane."""
+
+    def __init__(self, matrix: Memory, rows: list[Value]) -> None:
+        self.matrix, self.rows = matrix, rows
+        self.starts = [row_start(matrix, row) for row in rows]
+
+    def read(self, first: Value, width: int, count: Value | None = None) -> list[Value]:
+        if self.matrix.layout == "C" and width > 1:
+            return transposed(self.starts, first, count)[:width]
+        step = 1 if self.matrix.layout == "C" else self.matrix.strides[1]
+        return [vector([start[(first + at) * step] for start in self.starts]) for at in range(width)]
+
+
+class _ColumnMajor(_Columns):
+    """Where the rows lie close together, it loads whole runs of each column and picks their cells out of those."""
+
+    def __init__(self, matrix: Memory, rows: list[Value]) -> None:
+        super().__init__(matrix, rows)
+        indices, self.words = vector(rows), bits(matrix.kind) // 32  # A float64 is picked as two int32.
+        self.lowest, highest = indices.fold(least), indices.fold(most)
+        self.span = (highest - self.lowest + 1) * self.words
+        self.close = (self.span < 24 * LANES) & (highest + LANES < matrix.shape[0])
+        starts, count = (indices - self.lowest).to(I32) * self.words, len(rows) * self.words
+        self.places = [
+            shuffle(starts, None, [word % count // self.words for word in range(first, first + LANES)])
+            + constant([word % self.words for word in range(LANES)], I32)
+            for first in range(0, count, LANES)
+        ]
+
+    def read(self, first: Value, width: int, count: Value | None = None) -> list[Value]:
+        matrix, lanes = self.matrix, len(self.rows)
+        columns = [Variable(constant(0.0, matrix.kind, lanes)) for _ in range(width)]
+        with when(self.close):
+            runs = [(matrix + ((first + at) * matrix.strides[1] + self.lowest)).view(I32) for at in range(width)]
+            found = [[Variable(constant(0, I32, LANES)) for _ in self.places] for _ in runs]
+            for word in steps(0, self.span, LANES):
+                for run, parts in zip(runs, found, strict=True):
+                    for part, places in zip(parts, self.places, strict=True):
+                        part.value = where(places < word.to(I32), part.value, pick(run + word, places))
+            for column, parts in zip(columns, found, strict=True):
+                column.value = shuffle(joined([part.value for part in parts]).view(matrix.kind), None, range(lanes))
+        with when(~self.close):
+            for column, cells in zip(columns, super().read(first, width), strict=True):
+                column.value = cells
+        return [column.value for column in columns]
+
+
 def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, list[list[Value]]]]:
     """Loop over the columns of equally wide matrices, from left to right, with the given rows in the lanes.
 
     Yields the first column's number and a few vectors for each source. The body is written twice: for
-    _WIDTH columns at a time, and for those that remain.
+    WIDTH columns at a time, and for those that remain, which may be followed by zeros.
     """
-    d = sources[0][0].shape[1]
-    starts = [[row_start(matrix, row) for row in rows] for matrix, rows in sources]
-
-    def gathered(matrix: Memory, rows: list[Memory], column: Value) -> Value:
-        return vector([row[column if matrix.layout == "C" else column * matrix.strides[1]] for row in rows])
-
-    pairs = [(matrix, rows) for (matrix, _), rows in zip(sources, starts, strict=True)]
-    for first in steps(0, d & -_WIDTH, _WIDTH):
-        yield (
-            first,
-            [
-                _transposed(rows, first)
-                if matrix.layout == "C"
-                else [gathered(matrix, rows, first + at) for at in range(_WIDTH)]
-                for matrix, rows in pairs
-            ],
-        )
-    for first in steps(d & -_WIDTH, d):
-        yield first, [[gathered(matrix, rows, first)] for matrix, rows in pairs]
+    readers = [(_ColumnMajor if AVX2 and matrix.layout == "F" else _Columns)(matrix, rows) for matrix, rows in sources]
+    d, piece = sources[0][0].shape[1], 1
+    if AVX512 and all(matrix.layout == "C" for matrix, _ in sources):  # Only there are masked loads quick.
+        piece = max(128 // bits(matrix.kind) for matrix, _ in sources)
+    for first in steps(0, d & -WIDTH, WIDTH):
+        yield first, [reader.read(first, WIDTH) for reader in readers]
+    for first in steps(d & -WIDTH, d, piece):
+        yield first, [reader.read(first, min(piece, WIDTH - 1), d - first) for reader in readers]
 
 
 def row_factor(factors: Memory, row: Value) -> Value:
@@ -132,14 +176,20 @@ def reference_costs(metric: Metric, table: Any, centers: Memory, count: Value, d
 def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
     """Some columns of one row as float64, with zeros past its end."""
     start, d = row_start(matrix, row), matrix.shape[1]
-    inside = constant(list(range(lanes)), I32) < (d - first).to(I32)
-    if matrix.layout != "C":
-        cells = vector([start[least(first + lane, d - 1) * matrix.strides[1]] for lane in range(lanes)])
-        return where(inside, cells, 0.0).to(F64)
-    zeros = constant(0.0, matrix.kind, lanes).code
-    address = builder().bitcast((start + first).pointer, zeros.type.as_pointer())
-    name = f"llvm.masked.load.v{lanes}f{bits(matrix.kind)}.p0"
-    return call_named(name, zeros.type, address, I32(bits(matrix.kind) // 8), inside.code, zeros).to(F64)
+    if matrix.layout == "C":
+        return start.load_first(first, d - first, lanes).to(F64)
+    cells = vector([start[least(first + lane, d - 1) * matrix.strides[1]] for lane in range(lanes)])
+    return where(constant(list(range(lanes)), I32) < (d - first).to(I32), cells, 0.0).to(F64)
+
+
+@emitted(types.float64)
+def quick_cost(metric: Metric, table: Any, centers: Memory, row: Value, label: Value) -> Value:
+    """The terms of a reference cost, added in another order: the sum is within a share d * 2^-52 of it."""
+    factor, total = row_factor(table.factors, row), Variable(constant(0.0, F64, LANES))
+    for first in steps(0, table.X.shape[1], LANES):
+        cells, center = load_part(table.X, row, first, LANES), load_part(centers, label.to(row.kind), first, LANES)
+        total.value += metric.term(cells * factor - center)
+    return total.value.fold(Value.__add__)
 
 
 @emitted(types.int64)
@@ -176,26 +226,39 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
 
 
 @emitted(types.int64)
-def unsafe_flags(table: Any, bounds: Any, first: Value) -> Value:
-    """A bit for each of LANES rows from `first` on whose lead is worn away."""
-    for vector_of_rows in (bounds.labels, bounds.leads):
-        prefetch((vector_of_rows + first).address + 2048)
-    with when(table.factors.size > 0):
-        for offset in range(0, 8 * LANES, 64):
-            prefetch((table.factors + first).address + offset)
-    if table.X.layout == "C":
-        size = table.X.shape[1] * (bits(table.X.kind) // 8)
-        with when(size < _NARROW + 1):
-            for line in steps(0, size * LANES, 64):
-                prefetch(table.X.address + first * size + line)
-    limits = look_up(bounds.limits, bounds.labels.load(first, LANES) + 1)
-    return (~(bounds.leads.load(first, LANES) > limits)).flags()
+def flag_unsafe(table: Any, bounds: Any, start: Value, stop: Value, flags: Memory) -> Value:
+    """For each LANES rows, note a bit for each whose lead is worn away. Returns how many there are."""
+    count, size = Variable(constant(0)), table.X.shape[1] * (bits(table.X.kind) // 8)
+    for group in steps(0, (stop - start) / LANES * (bounds.leads.size > 0).to(start.kind)):
+        first = start + group * LANES
+        for vector_of_rows in (bounds.labels, bounds.leads):
+            prefetch((vector_of_rows + first).address + 2048)
+        with when(table.factors.size > 0):
+            for offset in range(0, 8 * LANES, 64):
+                prefetch((table.factors + first).address + offset)
+        if table.X.layout == "C":
+            with when(size < _NARROW + 1):
+                for line in steps(0, size * LANES, 64):
+                    prefetch(table.X.address + first * size + line)
+        limits = look_up(bounds.limits, bounds.labels.load(first, LANES) + 1)
+        flags[group] = found = (~(bounds.leads.load(first, LANES) > limits)).flags()
+        count.value += found.bit_count()
+    return count.value
 
 
 @emitted(types.int64)
-def append_rows(flags: Value, first: Value, rows: Memory, count: Value) -> Value:
-    """Append the flagged ones of LANES rows from `first` on. Returns the new count; it may write past that."""
-    return append_flagged(flags, first, rows, count)
+def list_flagged(flags: Memory, flagged: Value, start: Value, stop: Value, rows: Memory, count: Value) -> Value:
+    """Append rows to the `count` in `rows`: by their flags in the first `flagged` groups, and then all.
+
+    Returns the new count, and may write past it. In one loop with `flag_unsafe`, loads would wait for these stores.
+    """
+    total = Variable(count)
+    for group in steps(0, flagged):
+        total.value = append_flagged(flags[group], start + group * LANES, rows, total.value)
+    rest = start + flagged * LANES
+    for first in steps(rest, stop, LANES):
+        rows[total.value + first - rest] = constant(list(range(LANES))) + first
+    return total.value + stop - rest
 
 
 @emitted(types.int64)

@@ -65,6 +65,9 @@ class Value:
     def __or__(self, other: Any) -> "Value":
         return self._apply(other, "", "or_")
 
+    def __xor__(self, other: Any) -> "Value":
+        return self._apply(other, "", "xor")
+
     def __lshift__(self, other: Any) -> "Value":
         return self._apply(other, "", "shl")
 
@@ -259,6 +262,10 @@ class Memory:
         place = constant(offset).to(I64).code
         return Memory(builder().gep(self.pointer, [place], source_etype=self.kind), self.kind)
 
+    def view(self, kind: Any) -> "Memory":
+        """The same bytes, as numbers of another kind."""
+        return Memory(builder().bitcast(self.pointer, kind.as_pointer()), kind)
+
     @property
     def address(self) -> Value:
         return Value(builder().ptrtoint(self.pointer, I64))
@@ -272,13 +279,20 @@ class Memory:
 
     __getitem__ = load
 
+    def load_first(self, offset: Any, count: Value, lanes: int) -> Value:
+        """A vector of which only the first `count` lanes are read. The others are zero."""
+        inside, zeros = constant(list(range(lanes)), I32) < count.to(I32), constant(0.0, self.kind, lanes).code
+        name, align = f"llvm.masked.load.v{lanes}f{bits(self.kind)}.p0", I32(bits(self.kind) // 8)
+        return call_named(name, zeros.type, self._typed(offset, lanes), align, inside.code, zeros)
+
     def __setitem__(self, offset: Any, value: Value) -> None:
         builder().store(value.code, self._typed(offset, value.lanes), align=bits(self.kind) // 8)
 
 
-def prefetch(address: Value) -> None:
+def prefetch(address: Value, level: int = 2) -> None:
+    """Ask for a line to be brought into the cache of that level."""
     pointer = builder().inttoptr(address.code, I8.as_pointer())
-    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - level), I32(1))
 
 
 class Variable:
@@ -298,7 +312,7 @@ class Variable:
         builder().store(new.code, self._slot)
 
 
-def steps(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
+def steps(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     """A run-time loop; its Python body runs once. LLVM is told to leave it rolled, which saves compile time."""
     code, index = builder(), Variable(constant(start))
     test, body, end = (code.append_basic_block(name) for name in ("test", "body", "end"))

@@ -6,8 +6,21 @@ import numpy as np
 
 from xkmeans._base.arrays import Array
 from xkmeans._kernels.contract import Marks
-from xkmeans._kernels.cpu.records import DIRECT, INT16, NO_REST, Rest
+from xkmeans._kernels.cpu.records import DIRECT, EXPANDED, INT16, MOST_APART, NO_STANDINGS, WIDE, Standings
+from xkmeans._kernels.cpu.target import AVX2, TILE
 from xkmeans._kernels.screen import Screen
+
+
+def first_form(p: float, k: int, d: int) -> int:
+    """The fastest form of the screen, unless it turns out to leave too many rows in doubt."""
+    if p != 2 or d <= 4:
+        return DIRECT
+    return INT16 if AVX2 and (d >= WIDE or (d >= 12 and k >= 24 and d * k >= 600)) else EXPANDED
+
+
+def _loading(d: int) -> float:
+    """What a scan of a row costs besides its scores, counted in scores."""
+    return 24 + 2000 / (d + 10)
 
 
 @dataclass
@@ -16,38 +29,54 @@ class Plan:
 
     screen: Screen
     form: int
+    scattering: float  # in scores, what it costs to read a row apart from its neighbours in the table
     passes: int = 0
     queue_from: int = 1  # the next pass in which rows queue by label
+    effort: float = 0.0  # of the last pass, in scores for each row of the block
+    unsafe: float = 1.0  # the share of the rows whose leads had worn away in it
+    scanned_again: float = 0.0  # and of those that its standings left in doubt
 
-    def learn(self, n: int, k: int, d: int, queued: bool, scanned: float, scored: float, rechecked: float) -> None:
-        self.passes += 1
-        if queued and scored > 0.75 * scanned * k and scanned > 0.25 * n and d > 8:
+    def queues(self, n: int, k: int) -> bool:
+        return self.passes >= self.queue_from and 12 + self.scattering <= k <= min(MOST_APART, n // TILE)
+
+    def learn(
+        self, n: int, k: int, d: int, queued: bool, unsafe: float, scanned: float, scored: float, rechecked: float
+    ) -> None:
+        self.passes, self.effort, self.unsafe = self.passes + 1, (scored + _loading(d) * scanned) / n, unsafe / n
+        self.scanned_again = max(scanned / n - 1, 0.0)
+        if queued and scored > scanned * (0.75 * k - self.scattering) and scanned > 0.25 * n and d > 8:
             self.queue_from = 4 * self.passes  # Neither lists nor bounds gain; centres may spread out later.
         # In cycles: what the rechecks cost, against what the next more precise form would add.
-        if self.form != DIRECT and rechecked * (4 * d + 100) > scored * d / (64 if self.form == INT16 else 32):
+        added = (scored + 12 * scanned * (d >= WIDE)) * d / 64 if self.form == INT16 else scored * d / 32
+        if self.form != DIRECT and rechecked * (4 * d + 100) > added:
             self.form += 1
 
 
-class RestWatch:
-    """Keeps a `Rest` for as long as one block's passes follow one another."""
+class StandingsKeeper:
+    """Keeps `Standings` while one block's passes follow one another, and they cost less than its leads would."""
 
     def __init__(self) -> None:
-        self.rest, self.waste = NO_REST, 0
-        self.seen: tuple[Marks | None, Array, int] = None, None, 0
+        self.scores = NO_STANDINGS.scores
+        self._missed = 0.0  # the effort that they would have saved since they were last kept
+        self._seen: tuple[Marks | None, Array, int, int] = None, None, 0, 0
 
-    def update(self, marks: Marks, centers: Array) -> Rest:
-        k, (last_marks, last_centers, last_pass) = len(centers), self.seen
-        self.seen = marks, centers, marks.plan.passes
-        if marks is not last_marks or marks.centers is not last_centers or marks.plan.passes != last_pass + 1:
-            self.rest, self.waste = NO_REST, 0
-            return NO_REST
-        still, fences = (centers == marks.centers).all(axis=1), self.rest.fences
-        resting = self.rest.resting & still if fences.size else np.zeros(k, np.bool_)
-        # Adding centres to the resting ones voids all fences, so wait until not doing so has cost a full scan.
-        self.waste += int(np.count_nonzero(still & ~resting))
-        if self.waste > 1.5 * k and np.count_nonzero(still) > k / 2:
-            resting, fences, self.waste = still, np.zeros(len(marks.labels), np.float32), 0
-        count = int(np.count_nonzero(resting))
-        order = np.argsort(resting, kind="stable").astype(np.int32)
-        self.rest = Rest(resting, order, k - count, fences) if count > k / 4 else NO_REST
-        return self.rest
+    def for_pass(self, marks: Marks, centers: Array) -> Standings:
+        (k, d), plan, (last_marks, last_centers, *last) = centers.shape, marks.plan, self._seen
+        self._seen = marks, centers, plan.passes + 1, plan.form
+        kept, self.scores, loading = self.scores, NO_STANDINGS.scores, _loading(d)
+        if marks is not last_marks or marks.centers is not last_centers or last != [plan.passes, plan.form]:
+            self._missed = 0.0
+            return NO_STANDINGS
+        # While all rows are scanned, leads are fresh. Left to wear, about twice as many would fail.
+        without = min(1.0, 2 * plan.unsafe) * (k + loading) if kept.size else plan.effort
+        if without < 1.5 * loading + 0.1 * k:
+            return NO_STANDINGS
+        moved = (centers != marks.centers).any(axis=1)
+        listed = np.flatnonzero(moved)
+        saving = without - (len(listed) + loading + (plan.scanned_again if kept.size else 0.05) * (k + loading))
+        self._missed = max(self._missed + saving, 0.0) * (not kept.size)
+        # To start, they take a scan of all rows and centres. Wait until doing without has cost as much.
+        if saving <= 0 or (not kept.size and (saving < without / 3 or self._missed < k + loading - plan.effort)):
+            return NO_STANDINGS
+        self.scores = kept if kept.size else np.full((len(marks.labels), 2), -np.inf, np.float32)
+        return Standings(self.scores, moved, np.concatenate([listed, [k] * TILE]).astype(np.int32))

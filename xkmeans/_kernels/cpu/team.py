@@ -1,70 +1,85 @@
-"""The threads of one call, and how they share out a kernel's work.
+"""The threads of one call: how many a kernel gets, and when they wake. `sharing` is the compiled side.
 
-Kernels are serial and release the GIL. Numba's own parallel loops are not safe after a fork or under several
-calling threads, and a pool that ends with the call leaves nothing behind for a fork to inherit.
+Numba's own parallel loops are not safe after a fork or under several calling threads. A pool that ends with the
+call leaves nothing behind for a fork to inherit.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
+from typing import Any
 
 import numpy as np
-from numba import types
 
-from xkmeans._kernels.cpu.simd import Memory, Value, builder, emitted
-
-# A job is an int64 array: the next item, the number of items, items in a claim, and claims in one kernel call.
-NEXT, END, STEP, QUOTA = range(4)
+from xkmeans._base.arrays import aligned_zeros
+from xkmeans._kernels.cpu.compiling import Kind
+from xkmeans._kernels.cpu.sharing import CLOSED, START, STEP, STOP, THREADS, YIELD, board_size, serve
 
 # Work is counted in multiply-adds, or their like in time.
-_WORK_PER_THREAD = 4e6  # Less does not repay waking a thread.
-_WORK_PER_CALL = 4e9  # A kernel returns to Python about this often, so that Ctrl-C gets through.
+_WORK_PER_THREAD = 5e5  # Less does not repay sharing, even with a helper that is awake.
+_WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
+_WORK_PER_CALL = 4e9  # A thread's share of one call. Ctrl-C gets through between calls.
 
-
-@emitted(types.int64)
-def claim(job: Memory) -> Value:
-    """The first of the next `job[STEP]` items, which no other thread will get."""
-    return Value(builder().atomic_rmw("add", job.pointer, job[STEP].code, "monotonic"))
+if sys.platform == "win32":
+    _GIVE_WAY = ctypes.windll.kernel32.SwitchToThread
+else:
+    _GIVE_WAY = ctypes.CDLL(None).sched_yield
+_GIVE_WAY_AT = ctypes.cast(_GIVE_WAY, ctypes.c_void_p).value or 0
 
 
 class Team:
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, kind: Kind, size: int) -> None:
+        self.kind, self.size = kind, size
+        self._board = aligned_zeros((board_size(size),), np.int64)
+        self._entries = self._board.data  # Quicker to write to than the array.
+        self._entries[YIELD] = _GIVE_WAY_AT
         self._pool: ThreadPoolExecutor | None = None
+        self._helpers: dict[int, Future[None]] = {}  # those that are awake, by thread
+        self._lock, self._unaided = Lock(), 0.0
 
-    def run(
-        self, call: Callable[[np.ndarray, int], object], n: int, step: int, work_per_item: float, share: float = 1.0
-    ) -> int:
-        """Repeat `call(job, thread)` until `n` items are claimed, at most `step` at a time.
+    def threads_for(self, work: float) -> int:
+        return max(1, min(self.size, int(work / _WORK_PER_THREAD)))
 
-        `share` is the part of the work that is expected to be needed. Returns the number of threads used.
+    def run(self, call: Callable[..., object], threads: int, n: int, step: int, work: float, *arguments: Any) -> None:
+        """Share out `n` items, at most `step` at a time, to a kernel: `call(kind, 0, board, *arguments)`.
+
+        `work` is the most that all of them could take.
         """
-        if n * work_per_item < _WORK_PER_THREAD:
-            call(np.array((0, n, step, n + 1), np.int64), 0)
-            return 1
-        threads = max(1, min(self.size, int(n * work_per_item * share / _WORK_PER_THREAD)))
-        step = max(1, min(step, int(_WORK_PER_CALL / work_per_item), -(-n // threads)))
-        job = np.array([0, n, step, max(1, int(_WORK_PER_CALL / (step * work_per_item)))], np.int64)
-
-        def work(thread: int) -> None:
-            while job[NEXT] < job[END]:
-                call(job, thread)  # noqa: F821
-
-        if threads == 1:
-            work(0)
-            return 1
-        self._pool = self._pool or ThreadPoolExecutor(self.size - 1, "xkmeans")
-        others = [self._pool.submit(work, thread) for thread in range(1, threads)]
+        entries, per_call = self._entries, n
+        if work > _WORK_PER_CALL * threads:
+            per_call = max(1, int(n * _WORK_PER_CALL / work)) * threads
+        entries[STEP], entries[THREADS] = min(step, -(-per_call // threads)), threads
         try:
-            work(0)
+            if threads > 1:
+                self._wake(threads, work)
+            for start in range(0, n, per_call or 1):
+                entries[START], entries[STOP] = start, min(start + per_call, n)
+                call(self.kind, 0, self._board, *arguments)
         finally:
-            job[NEXT] = max(job[NEXT], n)  # After an interrupt, this stops the others.
-            for other in others:
-                if not other.cancel():
-                    other.result()
-            del call  # A cancelled task stays in the pool's queue, and must not keep the arrays alive.
-        return threads
+            entries[THREADS] = 1
+
+    def _wake(self, threads: int, work: float) -> None:
+        with self._lock:
+            asleep = [thread for thread in range(1, threads) if thread not in self._helpers]
+            self._unaided += work * bool(asleep)
+            if self._unaided >= _WORK_TO_WAKE:
+                self._pool, self._unaided = self._pool or ThreadPoolExecutor(self.size - 1, "xkmeans"), 0.0
+                self._helpers |= {thread: self._pool.submit(self._help, thread) for thread in asleep}
+
+    def _help(self, thread: int) -> None:
+        while True:
+            serve(self.kind, thread, self._board)
+            with self._lock:  # A job that counts on this helper may have come just as it gave up.
+                if thread >= self._entries[THREADS] or self._entries[CLOSED]:
+                    self._helpers.pop(thread, None)
+                    return
 
     def close(self) -> None:
         if self._pool is not None:
+            self._entries[CLOSED] = 1
             self._pool.shutdown()
-            self._pool = None
+            self._pool, self._entries[CLOSED] = None, 0
+            for failed in self._helpers.values():
+                failed.result()

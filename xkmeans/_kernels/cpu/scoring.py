@@ -1,0 +1,226 @@
+"""Scoring a tile against a list of centres, and ranking the scores of each row.
+
+A score is a lower bound on the cost between two images. Lists are read in whole groups, so they are padded with
+the panel's last, infinitely far centre.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from numba import types
+
+from xkmeans._base.metrics import Metric
+from xkmeans._kernels.cpu.records import BEST, DIRECT, EXPANDED, FENCE, INT16, INT16_NORM, NORM, SECOND, UNIT_STEP
+from xkmeans._kernels.cpu.simd import (
+    F32,
+    I32,
+    I64,
+    Memory,
+    Value,
+    Variable,
+    constant,
+    emitted,
+    fma,
+    fusing,
+    least,
+    most,
+    prefetch,
+    steps,
+    when,
+    where,
+)
+from xkmeans._kernels.cpu.target import AVX2, GROUP, LANES, TILE, pair_dot, pick
+from xkmeans._kernels.screen import Slack, dot_error
+
+PARTS = range(0, TILE, LANES)
+Scores = Iterable[tuple[int, int, Value]]  # each a place in a group of centres, a part of the tile, and its vector
+
+
+def packs(metric: Metric) -> bool:
+    """Whether the form INT16 exists."""
+    return metric.p == 2 and AVX2
+
+
+def slack_of(panel: Any) -> Slack:
+    terms: list[Any] = [panel.slack[place] for place in range(3)]
+    return Slack(*terms)
+
+
+def kappa_of(metric: Metric, form: Value, d: Value) -> Value:
+    """The share of |y|^2 + |c|^2 by which a form lowers its scores.
+
+    Rounding a vector of length INT16_NORM to whole numbers changes it by a share e <= sqrt(d) / (2 INT16_NORM).
+    Twice the dot product is then off by at most (2 e + e^2) (|y|^2 + |c|^2), and e is below 0.02.
+    """
+    if metric.p != 2:
+        return constant(0.0, F32)
+    columns: Any = d.to(F32)
+    rounding = where(form.equals(INT16), columns**0.5 * (1.02 / INT16_NORM), 0.0)
+    return where(form.equals(DIRECT), 0.0, rounding + dot_error(columns))
+
+
+@emitted(types.float32)
+def kept_share(metric: Metric, form: Value, d: Value) -> Value:
+    return 1.0 - kappa_of(metric, form, d)
+
+
+class _Ahead:
+    """Prefetches the desk's first `count` lines, one for each turn of the inner loop, so that they arrive meanwhile."""
+
+    def __init__(self, desk: Any, count: Value) -> None:
+        self.lines, self.count, self.done = desk.lines, count, Variable(constant(0))
+
+    def fetch_one(self) -> None:
+        with when(self.done.value < self.count):
+            prefetch(self.lines[self.done.value])
+            self.done.value += 1
+
+    def fetch_rest(self) -> None:
+        for place in steps(self.done.value, self.count):
+            prefetch(self.lines[place])
+
+
+class Scorer:
+    """Each form of the score, for the tile and a few centres."""
+
+    def __init__(self, metric: Metric, panel: Any, d: Value, desk: Any, ahead: _Ahead | None = None) -> None:
+        self.metric, self.panel, self.d, self.desk, self.ahead = metric, panel, d, desk, ahead
+
+    def in_form(self, form: Value) -> Iterator[tuple[Callable[[list[Value]], Scores], int]]:
+        """A branch for each form, with its method and the size of its groups."""
+        with when(form.equals(DIRECT)):
+            yield self._direct, GROUP // 2  # It takes two operations a column, and its lists are often short.
+        if self.metric.p == 2:
+            with when(form.equals(EXPANDED)):
+                yield self._expanded, GROUP
+        if packs(self.metric):
+            with when(form.equals(INT16)):
+                yield self._int16, GROUP
+
+    def _accumulate(
+        self, tile: Memory, centers: Memory, words: Value, labels: list[Value], add: Callable[..., Value]
+    ) -> Scores:
+        """The one inner loop: fold `add` over the columns, in registers."""
+        starts = [centers + label.to(I64) * centers.shape[1] for label in labels]
+        totals = {(at, part): Variable(constant(0, tile.kind, LANES)) for at in range(len(labels)) for part in PARTS}
+        for word in steps(0, words):
+            if self.ahead:
+                self.ahead.fetch_one()
+            rows = {part: tile.load(word * TILE + part, LANES) for part in PARTS}
+            for (place, part), total in totals.items():
+                total.value = add(total.value, rows[part], starts[place][word])
+        return [(*key, total.value) for key, total in totals.items()]
+
+    def _direct(self, labels: list[Value]) -> Scores:
+        def add(total: Value, row: Value, center: Value) -> Value:
+            return fusing(total, self.metric.term(row - center))
+
+        return self._accumulate(self.desk.tile, self.panel.images, self.d, labels, add)
+
+    def _expanded(self, labels: list[Value]) -> Scores:
+        dots = self._accumulate(self.desk.tile, self.panel.images, self.d, labels, lambda dot, y, c: fma(y, c, dot))
+        return self._from_dots(EXPANDED, labels, dots, [-2.0] * len(labels))
+
+    def _int16(self, labels: list[Value]) -> Scores:
+        panel = self.panel
+        dots = self._accumulate(self.desk.packed, panel.packed, panel.packed.shape[1], labels, pair_dot)
+        row_units = {part: self.desk.lanes.load(UNIT_STEP + part, LANES) for part in PARTS}
+        scaled = ((place, part, dot.to(F32) * row_units[part]) for place, part, dot in dots)
+        return self._from_dots(INT16, labels, scaled, [panel.units[label] for label in labels])
+
+    def _from_dots(self, form: int, labels: list[Value], dots: Scores, factors: list[Any]) -> Scores:
+        share = 1.0 - kappa_of(self.metric, constant(form), self.d)
+        rows = {part: self.desk.lanes.load(NORM + part, LANES) * share for part in PARTS}
+        centers = [self.panel.floors[label] for label in labels]  # Loaded once, before stores that might alias them.
+        return ((place, part, fma(dot, factors[place], rows[part] + centers[place])) for place, part, dot in dots)
+
+
+class _Ranking:
+    """Each row's best score, its label and the second-best score, in registers while groups of scores come in.
+
+    Scores are compared as integers, which more of a processor's units can do, with their place in the group in the
+    three lowest bits. That rounds them down, by less than ROUND_UP makes good. Negative scores order the wrong way
+    round, but a row with two of those is in doubt anyway.
+    """
+
+    def __init__(self, desk: Any) -> None:
+        self.desk = desk
+        self.best, self.second = (
+            {part: Variable(desk.lanes.load(at + part, LANES).view(I32)) for part in PARTS} for at in (BEST, SECOND)
+        )
+
+    def offer(self, scores: Scores, labels: Memory) -> None:
+        before = {part: best.value for part, best in self.best.items()}
+        for place, part, score in scores:
+            key, best, second = score.view(I32) & -8 | place, self.best[part], self.second[part]
+            second.value = least(most(key, best.value), second.value)
+            best.value = least(best.value, key)
+        for part, best in self.best.items():
+            winners = self.desk.winners.load(part, LANES)
+            self.desk.winners[part] = where(best.value < before[part], pick(labels, best.value & 7), winners)
+
+    def save(self) -> None:
+        for at, keys in ((BEST, self.best), (SECOND, self.second)):
+            for part, key in keys.items():
+                self.desk.lanes[at + part] = (key.value & -8).view(F32)
+
+
+def _stored(scores: Scores, first: Value, desk: Any) -> Scores:
+    for place, part, score in scores:
+        desk.scores[(first + place) * TILE + part] = score
+        yield place, part, score
+
+
+def _groups(scorer: Scorer, form: Value, listed: Memory, count: Value) -> Iterator[tuple[Scores, Memory]]:
+    """Loop over groups of listed centres. Their scores go into `desk.scores` as they are read."""
+    for method, size in scorer.in_form(form):
+        for first in steps(0, count, size):
+            yield _stored(method([listed[first + place] for place in range(size)]), first, scorer.desk), listed + first
+
+
+@emitted()
+def score_tile(metric: Metric, form: Value, panel: Any, d: Value, k: Value, desk: Any) -> None:
+    """Score the tile against all centres, into `desk.scores`."""
+    for scores, _ in _groups(Scorer(metric, panel, d, desk), form, panel.everyone, k):
+        list(scores)
+
+
+def _clear(desk: Any) -> None:
+    desk.lanes[BEST] = desk.lanes[SECOND] = desk.lanes[FENCE] = constant(math.inf, F32, TILE)
+    desk.winners[0] = constant(0, I32, TILE)
+
+
+@emitted()
+def clear_ranking(desk: Any) -> None:
+    _clear(desk)
+
+
+@emitted()
+def rank_tile(
+    metric: Metric, form: Value, panel: Any, d: Value, listed: Memory, count: Value, lines: Value, desk: Any
+) -> None:
+    """Score the tile against the first `count` `listed` centres, add them to the ranking, and prefetch `lines`."""
+    ahead, ranking = _Ahead(desk, lines), _Ranking(desk)
+    for group in _groups(Scorer(metric, panel, d, desk, ahead), form, listed, count):
+        ranking.offer(*group)
+    ranking.save()
+    ahead.fetch_rest()
+
+
+@emitted()
+def rank_with_discounts(panel: Any, labels: Memory, rows: Memory, desk: Any) -> None:
+    """Rank all centres afresh, but for each row's own. A discount scales a score, and so shrinks its error too."""
+    _clear(desk)
+    for lane in steps(0, TILE):
+        desk.scores[labels[rows[lane]].to(I64) * TILE + lane] = constant(math.inf, F32)
+    ranking, last = _Ranking(desk), panel.discounts.size - 1
+    for first in steps(0, last + 1, GROUP // 2):
+        scores = [
+            (place, part, desk.scores.load((first + place) * TILE + part, LANES) * discount)
+            for place in range(GROUP // 2)
+            for discount in [panel.discounts[least(first + place, last)].to(F32)]
+            for part in PARTS
+        ]
+        ranking.offer(_stored(scores, first, desk), panel.everyone + first)
+    ranking.save()

@@ -1,0 +1,147 @@
+"""How a kernel shares its work among threads, without a return to Python.
+
+Python calls a kernel once, as thread 0. `invite` posts that very call on a board, where helpers that are waiting in
+`serve` find it and repeat it under their own numbers. Each thread `claim`s items until none are left, and `dismiss`
+holds thread 0 back until the helpers are out. Waking a sleeping thread and handing over the GIL would take longer
+than a whole pass over 100,000 narrow rows.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from xkmeans._kernels.cpu.compiling import Kind, called, inlined, kernel
+from xkmeans._kernels.cpu.simd import I8, I32, I64, Memory, Value, builder, emitted
+
+# The board is an int64 array. Python fills in the job: the items from START to STOP, STEP at a time, for THREADS.
+START, STOP, STEP, THREADS, CLOSED, YIELD = range(6)
+_CALL, _ARGUMENTS, _POSTS = range(6, 9)  # The count of posts goes up as one opens and as it closes: odd is open.
+LINE = 16  # entries that keep two counters out of one pair of cache lines
+_INSIDE = LINE  # how many helpers are in the call
+_CURSORS = 2 * LINE  # for each thread, the next item of its stretch and the stretch's end
+_PATIENCE = 3000  # looks at an empty board, after which a helper goes to sleep
+
+
+def board_size(threads: int) -> int:
+    return _CURSORS + threads * LINE
+
+
+@emitted(types.int64)
+def add_atomically(board: Memory, place: Value, amount: Value) -> Value:
+    """Returns what was there before."""
+    return Value(builder().atomic_rmw("add", (board + place).pointer, amount.to(I64).code, "seq_cst"))
+
+
+@emitted(types.int64)
+def _read(board: Memory, place: Value) -> Value:
+    return Value(builder().load_atomic((board + place).pointer, "seq_cst", 8, typ=I64))
+
+
+def _call_at(address: Value, result: Any, *arguments: Value) -> None:
+    signature = ir.FunctionType(result, [I64] * len(arguments))
+    builder().call(builder().inttoptr(address.code, signature.as_pointer()), [each.code for each in arguments])
+
+
+@emitted()
+def _give_way(board: Memory) -> None:
+    """Let any other thread that wants this core have it, so that waiting is cheap on a crowded machine."""
+    _call_at(board[YIELD], I32)
+
+
+@emitted()
+def _post_this_call(board: Memory) -> None:
+    """Put the enclosing kernel's arguments on the board, and a function that calls it with them and a thread."""
+    code = builder()
+    enclosing = code.function
+    result, error, *arguments = enclosing.args  # Numba's calling convention; then come the kind and the thread.
+    saved = cgutils.alloca_once_value(code, cgutils.make_anonymous_struct(code, arguments))
+
+    repeat = ir.Function(code.module, ir.FunctionType(ir.VoidType(), [I64, I64]), f"{enclosing.name}.repeat")
+    repeat.linkage = "internal"
+    inner = ir.IRBuilder(repeat.append_basic_block())
+    kind, _, *rest = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(repeat.args[0], saved.type)))
+    outputs = [inner.alloca(each.type.pointee) for each in (result, error)]
+    inner.call(enclosing, [*outputs, kind, repeat.args[1], *rest])
+    inner.ret_void()
+    board[_CALL], board[_ARGUMENTS] = (Value(code.ptrtoint(each, I64)) for each in (repeat, saved))
+
+
+@emitted()
+def _repeat_call(board: Memory, thread: Value) -> None:
+    _call_at(board[_CALL], ir.VoidType(), board[_ARGUMENTS], thread)
+
+
+@inlined
+def invite(thread: int, board: np.ndarray) -> None:
+    """Begin a kernel whose first arguments are a `Kind`, the thread and the board. It must end with `dismiss`."""
+    threads, count = 0 if thread else board[THREADS], board[STOP] - board[START]
+    for each in range(threads):
+        board[_CURSORS + each * LINE] = board[START] + count * each // threads
+        board[_CURSORS + each * LINE + 1] = board[START] + count * (each + 1) // threads
+    if threads > 1:
+        _post_this_call(board)
+        add_atomically(board, _POSTS, 1)
+
+
+@called
+def claim(thread: int, board: np.ndarray) -> range:
+    """Items that no other thread will get; none, once all are taken.
+
+    A thread starts on a stretch of its own, which its cache may still hold from the last pass, and then helps others.
+    """
+    start = stop = 0
+    for turn in range(board[THREADS]):
+        cursor = _CURSORS + (thread + turn) % board[THREADS] * LINE
+        if _read(board, cursor) < board[cursor + 1]:
+            start = add_atomically(board, cursor, board[STEP])
+            stop = min(start + board[STEP], board[cursor + 1])
+            if start < stop:
+                break
+    return range(start, stop)
+
+
+@called
+def dismiss(thread: int, board: np.ndarray) -> None:
+    if thread == 0 and board[THREADS] > 1:
+        add_atomically(board, _POSTS, 1)
+        while _read(board, _INSIDE):
+            _give_way(board)
+
+
+@kernel
+def serve(kind: Kind, thread: int, board: np.ndarray) -> None:
+    """Join in each call that is posted, until there has been none for a while."""
+    served = idle = 0
+    while idle < _PATIENCE and not _read(board, CLOSED):
+        post = _read(board, _POSTS)
+        if post % 2 == 0 or post == served:
+            idle += 1
+            _give_way(board)
+            continue
+        add_atomically(board, _INSIDE, 1)  # From here on, thread 0 cannot leave; but it may have left already.
+        if _read(board, _POSTS) == post and thread < board[THREADS]:
+            _repeat_call(board, thread)
+            idle = 0
+        add_atomically(board, _INSIDE, -1)
+        served = post
+
+
+@intrinsic
+def own(_: Any, bundle: Any, thread: Any) -> Any:
+    """A thread's copy of a tuple of arrays. The tuple is thread 0's, and ends with the bytes from one to the next."""
+
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        *arrays, spacing = cgutils.unpack_tuple(code, arguments[0])
+        offset, moved = code.mul(spacing, arguments[1]), []
+        for kind, value in zip(bundle, arrays, strict=False):
+            array = context.make_array(kind)(context, code, value)
+            start = code.gep(code.bitcast(array.data, I8.as_pointer()), [offset])
+            array.data = code.bitcast(start, array.data.type)
+            moved.append(array._getvalue())
+        return context.make_tuple(code, bundle, [*moved, spacing])
+
+    return bundle(bundle, types.int64), generate

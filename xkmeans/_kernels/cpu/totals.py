@@ -1,0 +1,83 @@
+"""The passes over one number a row: adding them up exactly, and drawing rows by them."""
+
+import numpy as np
+from numba import types
+
+from xkmeans._base.exact import DIGIT_BITS, DIGITS, LOWEST_TOP
+from xkmeans._kernels import lottery
+from xkmeans._kernels.cpu.compiling import Kind, at, called, kernel
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite
+from xkmeans._kernels.cpu.simd import F64, I64, Memory, Value, Variable, call, constant, emitted, most, steps, when
+from xkmeans._kernels.cpu.target import LANES
+
+LOWEST = LOWEST_TOP - DIGITS + 1  # the position of a `Total`'s digit that is kept at index 0
+POSITIONS = 96
+
+_chance, _ticket = called(lottery.chance), called(lottery.ticket)
+
+
+def _weighted(values: Memory, weights: Memory, first: Value, stop: Value) -> Value:
+    some = Variable(values.load_first(first, stop - first, LANES))
+    with when(weights.size > 0):
+        some.value *= weights.load_first(first, stop - first, LANES)
+    return some.value
+
+
+@emitted(types.float64)
+def _largest(values: Memory, weights: Memory, start: Value, stop: Value) -> Value:
+    largest = Variable(constant(0.0, F64, LANES))
+    for first in steps(start, stop, LANES):
+        largest.value = most(_weighted(values, weights, first, stop), largest.value)
+    return largest.value.fold(most)
+
+
+@emitted()
+def _add(values: Memory, weights: Memory, start: Value, stop: Value, scale: Value, sums: Memory, top: Value) -> None:
+    totals = [Variable(constant(0.0, F64, LANES)) for _ in range(DIGITS)]
+    for first in steps(start, stop, LANES):
+        rest = _weighted(values, weights, first, stop) * scale
+        for total in totals:
+            digit = call("floor", rest)
+            total.value, rest = total.value + digit, (rest - digit) * 2.0**DIGIT_BITS
+    for place, total in enumerate(totals):
+        sums[top - place] += total.value.fold(Value.__add__).to(I64)
+
+
+@kernel
+def add_digits(
+    kind: Kind, thread: int, board: np.ndarray, values: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
+    """`Total.of` the weighted values, as a row of digits for each thread. Empty weights stand for ones."""
+    invite(thread, board)
+    items = claim(thread, board)
+    while len(items):
+        largest = _largest(values, weights, items.start, items.stop)
+        top: int = max(((np.float64(largest).view(np.int64) >> 52) - 1023) // DIGIT_BITS, LOWEST_TOP)
+        scale = np.int64((1023 - top * DIGIT_BITS) << 52).view(np.float64)
+        _add(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST)
+        items = claim(thread, board)
+    dismiss(thread, board)
+
+
+@kernel
+def draw(
+    kind: Kind,
+    thread: int,
+    board: np.ndarray,
+    first: int,
+    by_cost: float,
+    rates: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    weights: np.ndarray,
+    kept: np.ndarray,
+) -> None:
+    """Flag the rows that a `Lottery` keeps."""
+    invite(thread, board)
+    items = claim(thread, board)
+    while len(items):
+        for row in items:
+            chance = _chance(rates[at(labels[at(row)])], by_cost, costs[at(row)], weights[at(row)])
+            kept[at(row)] = _ticket(first + row) / lottery.TICKETS < chance
+        items = claim(thread, board)
+    dismiss(thread, board)

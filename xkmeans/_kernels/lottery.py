@@ -1,0 +1,38 @@
+"""Keeping rows at random, each by a number of its own: a hash of its index and of one draw from the host.
+
+So the same rows are kept on any backend and in any chunking.
+"""
+
+from typing import Any, NamedTuple
+
+from xkmeans._base.arrays import Array
+
+TICKETS = 2.0**53
+
+
+class Lottery(NamedTuple):
+    """Consecutive rows, each to be kept with probability `chance(rates[label], by_cost, cost, weight)`."""
+
+    first: int  # the first row's index in the table, plus the draw
+    rates: Array
+    by_cost: float
+    labels: Array
+    costs: Array
+    weights: Array
+
+    def chances(self, which: slice | Array, xp: Any) -> Array:
+        per_row = self.labels, self.costs, self.weights
+        labels, costs, weights = (each[which] if isinstance(which, slice) else xp.take(each, which) for each in per_row)
+        return chance(xp.take(self.rates, labels), self.by_cost, costs, weights)
+
+
+def chance(rate: Any, by_cost: float, cost: Any, weight: Any) -> Any:
+    return (rate + by_cost * cost) * weight
+
+
+def ticket(state: Any) -> Any:
+    """A whole number below TICKETS for an int64, or for each in an array. The arithmetic wraps round."""
+    state = state * 0x5851F42D4C957F2D  # Odd multipliers with well-spread bits.
+    state ^= state >> 32
+    state *= 0x2545F4914F6CDD1D
+    return (state & 0x7FFFFFFFFFFFFFFF) >> 10
