@@ -105,6 +105,34 @@ def test_npy_of_any_type_and_order(form, npy):
     check_fit(npy(X), X, 3, SMALL, kernels="portable")
 
 
+@pytest.mark.parametrize("room", [True, False])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16, float])
+def test_a_source_of_any_type_has_float64_centres(dtype, room, monkeypatch):
+    monkeypatch.setattr(Store, "has_room", lambda self, size: room)
+    source = Pieces(np.array([[0], [1], [10], [13]], dtype), [1])
+    source.dtype = dtype
+    fit = xkmeans.kmeans(source, 2, random_state=0)
+    assert (fit.centers.tolist(), fit.centers.dtype) == ([[0.5], [11.5]], np.float64)
+
+
+@pytest.mark.parametrize("cuts", [[], [1]])
+def test_a_float32_source_is_rounded_however_it_is_cut(cuts):
+    source = Pieces(np.array([[0.5 + 1e-12], [1]]), cuts)  # Rounded, the first row ties.
+    source.dtype = np.float32
+    assert xkmeans.kmeans([[0], [1]], 2).predict(source).tolist() == [0, 1]
+
+
+def test_a_source_names_its_columns_in_a_list():
+    source = Pieces(TABLE[:50])
+    source.columns = list("abcd")
+    fit = xkmeans.kmeans(source, 2, random_state=0)
+    assert fit.columns == tuple("abcd")
+    np.testing.assert_array_equal(fit.predict(source), fit.labels)
+    source.columns = list("abc")
+    with pytest.raises(ValueError, match="4 columns, but 3 names"):
+        xkmeans.kmeans(source, 2)
+
+
 def test_choose_k_keeps_the_best_labels(npy):
     streamed = xkmeans.choose_k(npy(TABLE), range(2, 7), random_state=0, memory=SMALL)
     whole = xkmeans.choose_k(TABLE, range(2, 7), random_state=0)

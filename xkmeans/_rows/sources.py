@@ -19,19 +19,19 @@ class Source(ABC):
 
     n: int
     d: int
-    dtype: type[np.floating]  # of centres and distances
+    dtype: type[np.floating] = np.float64  # of the cells; float32 gives float32 centres, and anything else float64
     columns: Columns | None = None
     weights: Any = None  # one for each row, used unless the call gives `sample_weight`; may be a memmap
 
     @abstractmethod
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
-        """All rows in order, as float32 or float64 arrays of about `rows` each. Any may be shorter, or empty."""
+        """All rows in order, as NumPy arrays of about `rows` each. Any may be shorter, or empty."""
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         """The rows at `indices`. This reads the table; a source that can seek does better."""
         order = np.argsort(indices, kind="stable")
         wanted, start = indices[order], 0
-        found = np.empty((len(indices), self.d), self.dtype)
+        found = np.empty((len(indices), self.d), float_type(self))
         for block in self.blocks(batch_rows(self.d)):
             first, last = wanted.searchsorted([start, start + len(block)])
             found[order[first:last]] = block[wanted[first:last] - start]
@@ -61,9 +61,22 @@ class ArraySource(Source):
         return as_matrix(self.array[indices]).values if len(indices) else np.empty((0, self.d), self.dtype)
 
 
+def float_type(source: Source) -> type[np.floating]:
+    """The dtype of a source's centres and distances."""
+    return np.float32 if np.dtype(source.dtype).type is np.float32 else np.float64
+
+
+def column_names(source: Source) -> Columns | None:
+    if source.columns is None:
+        return None
+    if len(source.columns) != source.d:
+        raise ValueError(f"X has {source.d} columns, but {len(source.columns)} names for them.")
+    return tuple(source.columns)
+
+
 def even_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
     """The table in blocks of exactly `rows`, but for the last, so that every pass cuts it in the same places."""
-    done, filled, gathered = 0, 0, np.empty(0)
+    done, filled, gathered, dtype = 0, 0, np.empty(0), float_type(source)
     for block in source.blocks(rows):
         if block.ndim != 2 or block.shape[1] != source.d:
             raise ValueError(f"X has {source.d} columns, but one of its blocks has shape {block.shape}.")
@@ -73,9 +86,9 @@ def even_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
             size = min(rows, source.n - done)
             piece, block = as_matrix(block[: size - filled]).values, block[size - filled :]
             if len(piece) == size:
-                gathered = piece
+                gathered = piece.astype(dtype, copy=False) if dtype is np.float32 else piece  # Rounded as the rest are.
             else:
-                gathered = gathered if filled else np.empty((size, source.d), source.dtype)
+                gathered = gathered if filled else np.empty((size, source.d), dtype)
                 gathered[filled : filled + len(piece)] = piece
             filled += len(piece)
             if filled == size:

@@ -17,7 +17,7 @@ from xkmeans._kernels.contract import Block, Kernels, Tally
 from xkmeans._kernels.dispatch import fits_gpu
 from xkmeans._rows.base import Rows, T
 from xkmeans._rows.budget import Store
-from xkmeans._rows.sources import ArraySource, Source, even_blocks
+from xkmeans._rows.sources import ArraySource, Source, column_names, even_blocks, float_type
 from xkmeans._rows.survey import Survey, join_surveys, survey_block
 from xkmeans._rows.upload import uploaded
 
@@ -39,7 +39,7 @@ class Route:
     def plan(cls, source: Source, space: Space, budget: int, may_stay: bool) -> "Route":
         if space is HOST and isinstance(source, ArraySource) and not source.converts:  # A view takes no memory.
             return cls(space, budget // 2 // _SCRATCH_BYTES)
-        row = source.d * np.dtype(source.dtype).itemsize
+        row = source.d * np.dtype(float_type(source)).itemsize
         stride = max(1, min(budget // 2 // (_SCRATCH_BYTES + _COPIES * row), _MOST_COPIED // row, source.n))
         if space.name != "cupy":
             return cls(space, stride)
@@ -54,7 +54,7 @@ class StreamedRows(Rows):
     def __init__(
         self, source: Source, route: Route, kernels: Kernels, weights: np.ndarray | None, budget: int, home: Space
     ) -> None:
-        self.n, self.d, self.dtype, self.columns = source.n, source.d, source.dtype, source.columns
+        self.n, self.d, self.dtype, self.columns = source.n, source.d, float_type(source), column_names(source)
         self.source = source.array if isinstance(source, ArraySource) else source
         self.home, self.space, self.kernels = home, route.space, kernels
         self._source, self._route, self._weights, self._store = source, route, weights, Store(budget // 2)
