@@ -1,9 +1,12 @@
 """Cluster scores, and `choose_k`."""
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import metrics
 
 import oracle
@@ -80,6 +83,47 @@ def test_bad_labels(labels, message):
         xkmeans.silhouette_score(B, labels)
 
 
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (pd.Series(["a", "a", None, "b", "b", "b"], dtype="string"), "missing at row 2"),
+        (pd.Series([True, True, None, False, False, False], dtype="boolean"), "missing at row 2"),
+        (pa.array([0, 0, None, 1, 1, 1]), "missing at row 2"),
+        (["a", "a", None, "b", "b", "b"], "missing at row 2"),
+        (np.ma.masked_equal([0, 0, -1, 1, 1, 1], -1), "masked at row 2"),
+        (np.array([0, 0, 0, "b", "b", "b"], object), "of one type"),
+    ],
+)
+def test_labels_with_gaps_or_mixed_types(labels, message):
+    with pytest.raises(ValueError, match=message):
+        xkmeans.silhouette_score(B, labels)
+
+
+@pytest.mark.parametrize("column", [pa.array, pd.Series, pd.Categorical])
+def test_labels_in_a_column_of_text(column):
+    assert xkmeans.calinski_harabasz_score(B, column(list("aaabbb"))) == pytest.approx(150)
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ((B, sparse.csr_array(B)), "Y is sparse"),
+        ((B, 3.0), "Y must be 2-D"),
+        ((B, np.array(3.0)), "Y must be 2-D"),
+        (("rows.npy",), "X must be an array or a frame in memory"),
+    ],
+)
+def test_pairwise_distances_name_the_bad_table(tables, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        xkmeans.pairwise_distances(*tables)
+
+
+def test_rows_of_no_weight_change_no_score():
+    X, weights = np.r_[B, B + 3], [2] * 6 + [0] * 6
+    (score,) = xkmeans.choose_k(X, [2], sample_weight=weights, random_state=0).scores
+    assert score == pytest.approx((2, 8, 0.865657, 150, 2 / 15), abs=1e-6)
+
+
 def test_the_elbow_of_three_pairs(xp):
     choice = xkmeans.choose_k(xp.asarray(np.array([[0], [1], [10], [11], [20], [21]], np.float32)), range(1, 6))
     assert choice.table.inertia.tolist() == [401.5, 101.5, 1.5, 1, 0.5]
@@ -124,6 +168,12 @@ def test_a_range_past_the_distinct_rows_is_cut_short():
     choice = xkmeans.choose_k(np.repeat([[0.1], [5.3], [9.7]], 7, axis=0), range(1, 50), random_state=0)
     assert (choice.k, choice.table.k.tolist()) == (3, [1, 2, 3])
     assert "stops at k=3" in choice.notes[-1]
+
+
+def test_a_range_that_starts_past_the_distinct_rows_has_no_elbow():
+    with pytest.warns(xkmeans.ConvergenceWarning, match="only 3 distinct rows"):
+        choice = xkmeans.choose_k(np.repeat([[0.0], [5], [9]], 7, axis=0), [5, 6], random_state=0)
+    assert (choice.k, choice.elbow, choice.clear) == (5, None, False)
 
 
 @pytest.mark.parametrize(

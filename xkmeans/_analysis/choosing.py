@@ -83,10 +83,10 @@ class _Scorer:
         self.sampled = fitter.rows.n > _EXACT_UP_TO
         self.weights = weights_of(self.sample)
         self.which, self.shares = np.arange(self.sample.n), self.weights
-        if self.sampled:  # Evenly spaced in the running weight, from a random offset.
+        if self.sampled:  # One draw from each of that many equal stretches of the running weight.
             running = np.cumsum(self.weights)
-            marks = (np.arange(_SCORED_ROWS) + fitter.rng.random(_SCORED_ROWS)) * (running[-1] / (_SCORED_ROWS + 1e-6))
-            self.which, self.shares = np.unique(running.searchsorted(marks), return_counts=True)
+            draws = (np.arange(_SCORED_ROWS) + fitter.rng.random(_SCORED_ROWS)) * (running[-1] / (_SCORED_ROWS + 1e-6))
+            self.which, self.shares = np.unique(running.searchsorted(draws), return_counts=True)
 
     def __call__(self, outcome: Outcome) -> Score:
         partition, sample = outcome.partition, self.sample
@@ -154,7 +154,9 @@ def _sweep(fitter: Fitter, wanted: list[int]) -> Choice:
         outcome = fitter.fit(k) if earlier is None else fitter.grow(earlier, k)
         if outcome.partition.empty and best is not None:
             break
-        earlier, costs[k] = outcome, outcome.cost
+        earlier = outcome
+        if not outcome.partition.empty:  # Otherwise the cost is that of fewer clusters, and no sign of an elbow at k.
+            costs[k] = outcome.cost
         if k in wanted:
             scores.append(Score(k, 0.0) if outcome.partition.empty else scorer(outcome))
             if best is None or scores[-1].silhouette > highest:

@@ -13,6 +13,7 @@ from xkmeans._rows.memory import MemoryRows
 _SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
 _FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no bend
 _NOISE_ROWS, _NOISE_TABLES = 1000, 4
+_MARGIN = 1.9  # Over the root of the rows, how far the log of a share must fall below that of noise.
 
 
 def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
@@ -42,4 +43,4 @@ def beats_noise(sample: MemoryRows, k: int, remaining: float, rng: np.random.Gen
         rows = MemoryRows(Matrix(noise, sample.space, sample.dtype), sample.space, sample.kernels)
         fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
         shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))
-    return bool(remaining <= np.mean(shares) * math.exp(-1.9 / math.sqrt(n)))
+    return bool(remaining <= np.mean(shares) * math.exp(-_MARGIN / math.sqrt(n)))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import Array, slices, to_host
+from xkmeans._base.arrays import HOST, Array, slices, space_of, to_host
 from xkmeans._base.checks import Seed, as_generator, check_count
+from xkmeans._base.inputs import refuse_masked
 from xkmeans._base.metrics import Metric
 from xkmeans._fit import passes
 from xkmeans._fit.centers import best_centers, means
@@ -21,23 +22,41 @@ from xkmeans._rows.opening import open_in_memory
 _SUMS_AT_ONCE = 1 << 20  # cells in a batch of rows by clusters, and in a batch of the rows they are compared with
 
 
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # pandas' NA is neither equal to itself nor unequal.
+        return True
+
+
+def _label_codes(labels: Any) -> tuple[np.ndarray, int]:
+    """Labels of any sortable type as 0 .. k - 1, and k."""
+    refuse_masked(labels, "labels")
+    labels = np.asarray(labels) if space_of(labels) is HOST else to_host(labels)
+    if labels.ndim != 1:
+        raise ValueError(f"labels must be 1-D, got shape {labels.shape}.")
+    missing = np.flatnonzero([*map(_is_missing, labels)] if labels.dtype == object else labels != labels)
+    if len(missing):
+        raise ValueError(f"labels is missing at row {missing[0]}.")
+    try:
+        names, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"labels must be of one type that can be sorted: {error}.") from error
+    return codes.astype(np.int32), len(names)
+
+
 @contextmanager
 def _labelled(
     X: Any, labels: Any, metric: Metric, engine: Engine, reach: float | None
 ) -> Iterator[tuple[MemoryRows, np.ndarray]]:
     """The rows, and their labels as 0 .. k - 1. `reach` defaults to the number of rows."""
-    labels = to_host(labels)
-    if labels.ndim != 1:
-        raise ValueError(f"labels must be 1-D, got shape {labels.shape}.")
-    with open_in_memory(X, metric, engine, 4 * (reach or len(labels))) as rows:
-        if len(labels) != rows.n:
-            raise ValueError(f"X has {rows.n} rows, but labels has {len(labels)}.")
-        if len(missing := np.flatnonzero((labels != labels) | (labels.dtype == object and np.equal(labels, None)))):  # type: ignore[call-overload]
-            raise ValueError(f"labels is missing at row {missing[0]}.")
-        names, codes = np.unique(labels, return_inverse=True)
-        if not 1 < len(names) < rows.n:
-            raise ValueError(f"Number of labels is {len(names)}; a score needs from 2 to n_samples - 1 = {rows.n - 1}.")
-        yield rows, codes.astype(np.int32)
+    codes, k = _label_codes(labels)
+    with open_in_memory(X, metric, engine, 4 * (reach or len(codes))) as rows:
+        if len(codes) != rows.n:
+            raise ValueError(f"X has {rows.n} rows, but labels has {len(codes)}.")
+        if not 1 < k < rows.n:
+            raise ValueError(f"Number of labels is {k}; a score needs from 2 to n_samples - 1 = {rows.n - 1}.")
+        yield rows, codes
 
 
 def silhouettes(
@@ -133,15 +152,14 @@ def center_silhouette_score(
 
 
 def _block_scatter(kernels: Kernels, block: Block, centers: Array) -> np.ndarray:
-    """For each cluster, the weighted sums of its rows' squared distances and distances to its centre."""
+    """For each cluster, the weighted sums of its rows' squared distances and distances to its centre, and the number
+    of its rows that have a positive weight."""
     k = centers.shape[0]
-    sums = np.zeros((2, k))
+    sums = np.zeros((3, k))
     for slab, costs in passes.own_costs(kernels, block, centers):
         labels, costs = to_host(block.marked.labels[slab]).astype(np.intp), to_host(costs)
-        for row, values in enumerate((costs, np.sqrt(costs))):
-            sums[row] += np.bincount(
-                labels, values if block.weights is None else values * to_host(block.weights[slab]), k
-            )
+        weights = np.ones(len(costs)) if block.weights is None else to_host(block.weights[slab])
+        sums += [np.bincount(labels, each, k) for each in (costs * weights, np.sqrt(costs) * weights, weights > 0)]
     return sums
 
 
@@ -150,11 +168,11 @@ def dispersion_scores(clusters: Clusters) -> tuple[float, float]:
     rows, k, work = clusters.rows, clusters.k, clusters.work
     placed = means(clusters)
     centers, weights = to_host(placed), to_host(clusters.weights)
-    squares, lengths = np.sum(rows.map(_block_scatter, placed), axis=0)
+    squares, lengths, counts = np.sum(rows.map(_block_scatter, placed), axis=0)
     offsets = centers - centers[0]
     between = weights @ ((offsets - np.average(offsets, axis=0, weights=weights)) ** 2).sum(axis=1)
     within = squares.sum()
-    calinski_harabasz = between * (rows.n - k) / (within * (k - 1)) if within else 1.0
+    calinski_harabasz = between * (counts.sum() - k) / (within * (k - 1)) if within else 1.0
     radii, worst = lengths / weights, 0.0
     for some in slices(k, max(1, _SUMS_AT_ONCE // k)):
         apart = to_host(rows.kernels.distances(Block(placed[some, :], work), placed, np.float64))

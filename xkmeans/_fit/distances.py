@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from xkmeans._base.arrays import Array
-from xkmeans._base.inputs import as_matrix
 from xkmeans._base.metrics import Metric
 from xkmeans._fit.result import block_distances, positions_for
 from xkmeans._kernels.dispatch import Engine
@@ -28,11 +27,16 @@ def pairwise_distances(
     library and on its device: float32 if both tables are, otherwise float64. Options are those of `kmeans`.
     """
     measure, engine = Metric.named(metric, p), Engine(backend, kernels, n_threads)
-    reach = 4 * len(Y) if hasattr(Y, "__len__") else 4 * as_matrix(X if Y is None else Y).values.shape[0]
-    with open_in_memory(X, measure, engine, reach) as rows:
+    with open_in_memory(X, measure, engine, 4 * _guess_rows(X if Y is None else Y)) as rows:
         others = rows
         if Y is not None:
             with open_in_memory(Y, measure, Engine(kernels="portable"), 0, columns=rows.columns, name="Y") as others:
-                pass
+                pass  # Opening checks Y, which then serves as the centres.
         dtype = np.float32 if rows.dtype is others.dtype is np.float32 else np.float64
         return rows.per_row(block_distances, positions_for(rows, others.block.X, "Y has"), dtype)
+
+
+def _guess_rows(table: Any) -> int:
+    """The length of a table that has not been checked. It only sizes the job, so a bad table counts as one row."""
+    shape = (len(table),) if isinstance(table, list | tuple) else getattr(table, "shape", ())
+    return shape[0] if shape and isinstance(shape[0], int) else 1
