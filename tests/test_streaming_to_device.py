@@ -1,6 +1,9 @@
 """Host rows streamed through a device. array-api-strict's second device stands in where a GPU must misbehave."""
 
+import sys
 import threading
+from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -92,6 +95,17 @@ def test_a_gpu_too_full_to_stream_through_is_explained(gpu, monkeypatch):
     with pytest.raises(MemoryError, match=r"The GPU ran out of memory.*backend='numpy'"):
         xkmeans.kmeans(X, 3, backend="cupy")
     assert threading.active_count() == threads
+
+
+def test_all_passes_copy_on_one_stream_for_each_gpu(monkeypatch):
+    cupy = mock.MagicMock()
+    for name in ("cupy", "cupyx"):
+        monkeypatch.setitem(sys.modules, name, cupy)
+    monkeypatch.setattr(upload, "_copy_stream", cache(upload._copy_stream.__wrapped__))
+    for ordinal in (0, 0, 1, 0):
+        assert len(list(upload.uploaded(iter([X, X]), Space("cupy", cupy, mock.MagicMock(id=ordinal))))) == 2
+    assert cupy.cuda.Device.call_args_list == [mock.call(0), mock.call(1)]
+    assert cupy.cuda.Stream.call_count == 2
 
 
 def test_the_next_block_is_fetched_while_this_one_is_in_use(gpu):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +33,15 @@ def uploaded(blocks: Iterator[np.ndarray], space: Space) -> Generator[Array, Non
                     copier.wait_for_kernels()
 
 
+@cache
+def _copy_stream(ordinal: int) -> Any:
+    """One for each GPU. CuPy keeps what a stream has freed for that stream, so each new one would strand blocks."""
+    import cupy
+
+    with cupy.cuda.Device(ordinal):
+        return cupy.cuda.Stream(non_blocking=True)
+
+
 class _PinnedCopier:
     """Copies through page-locked memory on a stream of its own, which is what lets a GPU copy as it computes.
 
@@ -43,8 +54,7 @@ class _PinnedCopier:
         import cupyx
 
         self._cupy, self._pinned, self._device = cupy, cupyx.empty_pinned, space.device
-        with self._device:
-            self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._stream = _copy_stream(space.device.id)
 
     def __call__(self, block: np.ndarray) -> Array:
         with self._device, self._stream:
