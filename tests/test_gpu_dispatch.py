@@ -139,6 +139,19 @@ def test_backends_tries_the_kernels(card, monkeypatch, works):
     assert (card.specs.name if works else "C compiler") in status["triton"].detail
 
 
+def test_dask_tasks_fall_back_too_unless_tuned_kernels_are_required(card, monkeypatch):
+    dask = pytest.importorskip("dask")
+    chunks = pytest.importorskip("dask.array").from_array(X, chunks=(25, 3))
+    sabotage(card, monkeypatch, "screen", no_compiler)
+    with dask.config.set(scheduler="synchronous"):
+        with pytest.warns(UserWarning, match="The portable kernels run instead"):
+            found = xkmeans.kmeans(chunks, 2, init=X[:2], backend="cupy")
+        assert found.labels.compute().tolist() == fit(backend="numpy").labels.tolist()
+        assert found.kernels == "portable"
+        with pytest.raises(RuntimeError, match="kernels='tuned' cannot run"):
+            xkmeans.kmeans(chunks, 2, init=X[:2], backend="cupy", kernels="tuned")
+
+
 def test_a_full_gpu_is_no_verdict_on_the_kernels(card, monkeypatch):
     def full(arguments):
         raise RuntimeError("Triton Error [CUDA]: out of memory")

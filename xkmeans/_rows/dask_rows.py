@@ -54,7 +54,8 @@ class DaskRows(Rows):
         self._runner = active_runner(X, memory_budget(engine.memory))
         self.kernels = engine.kernels_for(example.values, self.space, metric, work)
         backend = self.space.name if self.space.name in ("numpy", "cupy") else None
-        kernels = "portable" if self.kernels.name == "portable" else "tuned"
+        # Numba's marks are its own, so no task may stand in for it. Triton's are the portable ones, so any may.
+        kernels = {"portable": "portable", "numba": "tuned", "triton": engine.kernels}[self.kernels.name]
         threads = engine.n_threads or self._runner.threads(self._table.npartitions)
         self._setup = tasks.Setup(metric, Engine(backend, kernels, threads), self.columns)
         self._held: list[Any] = []  # each group's last result, which has its memos

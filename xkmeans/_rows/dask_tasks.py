@@ -19,7 +19,7 @@ from xkmeans._rows.survey import Survey, survey_block
 
 @dataclass(frozen=True)
 class Setup:
-    """What every task of a call must agree on. The engine leaves a worker no choice of kernels."""
+    """What every task of a call must agree on. Whatever kernels the engine allows can read each other's marks."""
 
     metric: Metric
     engine: Engine
