@@ -110,6 +110,19 @@ def test_a_sheets_number_formats_are_kept(run):
     assert run("fit in.xlsx -k 2 -o -").out.splitlines()[1] == "00001,0.25,0"
 
 
+def test_a_point_for_thousands_never_makes_a_fraction_in_a_sheet(run):
+    def first_row(line):
+        run(f"{line} -o out.xlsx")
+        return [cell.value for cell in openpyxl.load_workbook("out.xlsx").active[2]][:3]
+
+    Path("commas.csv").write_text("x;y;n\n1.234;0,5;7\n2.500;1,5;9\n")
+    Path("points.csv").write_text("x,y,n\n1.234,0.5,7\n2.500,1.5,9\n")
+    assert first_row("fit commas.csv -k 1 --save model.npz") == ["1.234", "0,5", 7]
+    assert first_row("predict model.npz commas.csv") == ["1.234", "0,5", 7]
+    assert first_row("fit commas.csv -k 1 --columns n --decimal ,") == ["1.234", "0,5", 7]
+    assert first_row("fit points.csv -k 1") == [1.234, 0.5, 7]
+
+
 def test_a_choice_at_the_top_of_the_range_is_pointed_out(run):
     assert "--max-k" in run("fit in.csv --max-k 5").out
     assert "--max-k" not in run("fit in.csv --max-k 6").out

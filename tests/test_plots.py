@@ -114,3 +114,16 @@ def test_the_curves_mark_the_k_that_was_used(table):
     xkmeans.cluster_table(table, 7, **QUICK).plot("overview", ax=axes)
     for curve in axes[0]:
         assert (curve.lines[-1].get_label(), curve.lines[-1].get_xdata()[0]) == ("used: k = 7", 7)
+
+
+def test_the_curves_see_groups_that_alternate():
+    result = xkmeans.cluster_table(np.tile([0.0, 10], 2000), 2, scale="none", **QUICK)
+    assert [score.inertia for score in result.scores_by_k.scores] == pytest.approx([100_000, 0], rel=0.01)
+
+
+@pytest.mark.parametrize("n", [4000, 400_000])
+def test_the_curves_see_the_few_rows_that_have_weight(n):
+    rows, weights = np.full(n, 5.0), np.zeros(n)
+    rows[[1, 3]], weights[[1, 3]] = (0, 10), 1
+    result = xkmeans.cluster_table(rows, 1, scale="none", sample_weight=weights, **QUICK)
+    assert [score.inertia for score in result.scores_by_k.scores] == [50, 0]

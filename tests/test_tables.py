@@ -235,3 +235,32 @@ def test_auto_finds_the_groups_and_leaves_the_frame_alone(shop):
 def test_bad_tables_are_refused(shop, change, options, message):
     with pytest.raises(ValueError, match=message):
         fit(change(shop), **options)
+
+
+def test_ks_may_be_an_array(shop):
+    assert "3 is the largest k" in fit(shop, "auto", ks=np.arange(2, 4)).notes[-1]
+
+
+@pytest.mark.parametrize("code", ["n.k.", "No  answer", "\N{HORIZONTAL ELLIPSIS}", 9.0, 9])
+def test_a_code_for_missing_matches_as_it_is_written(code):
+    frame = pd.DataFrame({"x": ["1", "2", str(code), "6"], "kind": ["1", "2", str(code), "2"]})
+    result = fit(frame, 1, categorical=["kind"], na=[code])
+    assert result.filled == {"x": 1, "kind": 1}
+    assert result.centers.iloc[0].tolist() == [3, "2"]
+
+
+def test_bins_are_named_as_pandas_prints_them():
+    frame = pd.DataFrame({"band": pd.cut([1, 2, 7, 8, 99], [0, 5, 10])})
+    result = fit(frame, 2, missing="skip")
+    assert result.centers.band.tolist() == ["(0, 5]", "(5, 10]"]
+    assert result.predict(pd.DataFrame({"band": ["(5, 10]"]}), kernels="portable").tolist() == [1]
+
+
+def test_the_profile_keeps_its_sizes_whatever_the_columns_are_called():
+    profile = fit(pd.DataFrame({"size": [1.5, 2.5], "cluster_size": [6.5, 7.5]}), 1).profile
+    assert profile.loc[0, ["size", "cluster_size", "cluster_size_2"]].tolist() == [2, 7, 2]
+
+
+def test_predict_advises_only_what_it_can_do(shop):
+    with pytest.raises(ValueError, match=r"'age'.*has 'old'.*\(In Python: na=\.\.\.\)$"):
+        fit(shop).predict(shop.assign(age="old"))

@@ -65,7 +65,8 @@ def cluster_table(
     check_choice("scale", scale, SCALES)
     check_choice("missing", missing, MISSING)
     reading, options = Reading.among(options)
-    metric, half = checked_options(n_clusters, options), max(LEAST_BUDGET, memory_budget(memory) // 2)
+    metric = checked_options(n_clusters, options)
+    half = max(LEAST_BUDGET, memory_budget(memory) // 2)  # One half is for the table, and one for the fit.
     weight_column = sample_weight if isinstance(sample_weight, str) else None
     selection = Selection(_listed(columns), _listed(exclude) or (), _listed(categorical) or (), weight_column)
     with naming_keywords(not isinstance(table, Table)):  # The command line opens its own table.
@@ -73,8 +74,9 @@ def cluster_table(
         if weight_column is None:
             survey.weigh(sample_weight)
         encoder, n = fit_encoder(survey, scale, missing, metric.p)
-        fit, choice = _fit(EncodedRows(survey, encoder, n), n_clusters, ks, scheduler, half, options)
-        clusters, glimpse, labels = describe(survey, encoder, fit)
+        rows = EncodedRows(survey, encoder, n)
+        fit, choice = _fit(rows, n_clusters, ks, scheduler, half, options)
+        clusters, glimpse, labels = describe(survey, encoder, fit, rows.n_weighty)
     return TableClustering(
         fit,
         encoder,
@@ -94,7 +96,7 @@ def cluster_table(
 
 def _choice_notes(choice: Choice, ks: Iterable[int]) -> list[str]:
     hint = f"{choice.k} is the largest k that was tried; a larger one may do better. Raise --max-k (in Python, ks)."
-    return [*choice.notes, *[hint] * (choice.k == max(ks))]
+    return [*choice.notes, hint] if choice.k == max(ks) else list(choice.notes)
 
 
 def _listed(names: Any) -> list[Any] | None:

@@ -18,7 +18,7 @@ from xkmeans._tables.table import Batch, Reading, Table
 MOST_LEVELS = 20  # of a category that is used unasked
 MOST_NAMED_LEVELS = 1000
 UNSEEN = -1  # the code of a category that a fit never saw
-_GLIMPSE = 1000  # cells that decide a column's kind
+_JUDGED_CELLS = 1000  # cells that decide a column's kind
 
 # By a name's last word: what a column is, if it has whole numbers as large as this. Minutes are no phone number.
 _BY_NAME = {
@@ -43,7 +43,7 @@ class Column:
     kind: str | None = None  # "number" or "category"; None until a cell shows which
     dropped: str | None = None  # why it is left out
     levels: dict[str, str] = field(default_factory=dict)  # key: spelling, in the order of their codes
-    closed: bool = False  # to new levels
+    closed: bool = False  # to new levels; a number column is closed only if it is a fitted model's
     notation: Notation | None = None
     marked: bool = False  # whether a cell with a point or comma has settled the notation
     narrow: bool = False  # whether its type is float32 or a shorter float
@@ -66,7 +66,9 @@ class Reader:
         self.table, self.columns, self.reading = table, columns, reading
         self.decimal = reading.decimal  # of the table as a whole, once some cell has shown it
         self.notes: list[str] = []
+        table.decimal_commas = reading.decimal == ","
         self._fitted_delimiter, self._fitted_decimal = fitted
+        self._na_levels = {_whole(level_key(code)) for code in reading.na}
         self._na_numbers: list[float] = []
         for code in reading.na:
             with suppress(ValueError):
@@ -100,13 +102,15 @@ class Reader:
             decimal = self.reading.decimal or ("." if column.position in self.table.pointed else decimal_mark([found]))
             decimal = decimal or self.decimal or self._assume(column, found)
             column.notation, column.marked = replace(column.notation or Notation(), decimal=decimal), True
-            self.notes += ["decimal commas"] * (decimal == "," and "decimal commas" not in self.notes)
+            if decimal == "," and "decimal commas" not in self.notes:
+                self.notes.append("decimal commas")
+                self.table.decimal_commas = True
 
     def _evidence(self, text: pa.Array) -> Evidence | None:
         """That of some cells, or if those are all missing, of the different ones among the rest."""
-        found = Evidence.of(_glimpse(text), self.reading.na)
-        if not (found.numbers or found.others) and len(text) > _GLIMPSE:
-            found = Evidence.of(_glimpse(text.unique()), self.reading.na)
+        found = Evidence.of(_evenly_spaced(text), self.reading.na)
+        if not (found.numbers or found.others) and len(text) > _JUDGED_CELLS:
+            found = Evidence.of(_evenly_spaced(text.unique()), self.reading.na)
         return found if found.numbers or found.others else None
 
     def _judge_typed(self, column: Column, cells: pa.Array) -> None:
@@ -199,12 +203,13 @@ class Reader:
                     f"Column {column.name!r} cannot be {column.role}, which must be numbers: "
                     f"{self.table.place(start + at)} has {cell!r}."
                 )
+            advice = "Mend the cell or call it missing (--na)."
+            if not column.closed:
+                advice += " Or set the column aside (--exclude), or treat it as a category (--categorical)."
+            if re.search(r"\d[.,]\d", cell):
+                advice += " If it is a number, name the decimal mark (--decimal)."
             raise ValueError(
-                f"Column {column.name!r} holds numbers, but {self.table.place(start + at)} has "
-                f"{cell!r}. Mend the cell, call it missing (--na), or set the column "
-                "aside (--exclude) or treat it as a category (--categorical)."
-                + " If it is a number, name the decimal mark (--decimal)."
-                * bool(re.search(r"\d[.,]\d", cell))
+                f"Column {column.name!r} holds numbers, but {self.table.place(start + at)} has {cell!r}. {advice}"
             )
         return values
 
@@ -219,7 +224,7 @@ class Reader:
         lookup = np.full(len(spellings) + 1, np.nan)
         for at, spelling in enumerate(spellings):
             key = _whole(level_key(spelling))
-            if key in missing or key in self.reading.na:
+            if key in missing or key in self._na_levels:
                 continue
             if key not in codes and not column.closed:
                 if len(codes) == (MOST_NAMED_LEVELS if column.named else MOST_LEVELS):
@@ -242,14 +247,14 @@ def _whole(text: str) -> str:
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
 
 
-def _glimpse(cells: pa.Array) -> pa.Array:
-    if len(cells) <= _GLIMPSE:
+def _evenly_spaced(cells: pa.Array) -> pa.Array:
+    if len(cells) <= _JUDGED_CELLS:
         return cells
-    return cells.take(arrow.from_numpy(np.linspace(0, len(cells) - 1, _GLIMPSE).astype(np.int64)))
+    return cells.take(arrow.from_numpy(np.linspace(0, len(cells) - 1, _JUDGED_CELLS).astype(np.int64)))
 
 
 def _too_varied(spellings: Sequence[str], count: int, limit: int) -> str:
-    words = Counter(len(spelling.split()) > 2 for spelling in spellings[:_GLIMPSE])
+    words = Counter(len(spelling.split()) > 2 for spelling in spellings[:_JUDGED_CELLS])
     if words[True] > words[False]:
         return "free text"
     return "an id or name: all different" if len(spellings) == count else f"text with more than {limit} values"

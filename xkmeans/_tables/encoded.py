@@ -20,10 +20,15 @@ class EncodedRows(Source):
         self.n, self.d, self.dtype = n, int(encoder.starts[-1]), np.dtype(encoder.dtype).type
         if survey.weighted:
             weights = (weights for _, _, weights in kept_blocks(survey, encoder, "weighing"))
-            self.weights = _filled(survey.store.empty((n,), np.float64), weights)
+            self.weights = _fill(survey.store.empty((n,), np.float64), weights)
 
     def blocks(self, rows: int = 0) -> Iterator[np.ndarray]:
         return (self._encoder.encode(block) for _, block, _ in kept_blocks(self._survey, self._encoder, "encoding"))
+
+    @property
+    def n_weighty(self) -> int:
+        """The number of rows whose weight is above zero."""
+        return self.n if self.weights is None else int(np.count_nonzero(self.weights))
 
     @property
     def row_bytes(self) -> int:
@@ -36,13 +41,13 @@ class EncodedRows(Source):
             with _connect(scheduler) as client:
                 yield self._scattered(client)
         elif self.n * self.row_bytes <= self._survey.store.left:
-            yield _filled(self._survey.store.empty((self.n, self.d), self.dtype), self.blocks())
+            yield _fill(self._survey.store.empty((self.n, self.d), self.dtype), self.blocks())
         else:
             yield self
 
     def collected(self, labels: Any) -> np.ndarray:
         """A Dask array of labels, fetched a chunk at a time."""
-        return _filled(self._survey.store.empty((self.n,), np.int32), (chunk.compute() for chunk in labels.blocks))
+        return _fill(self._survey.store.empty((self.n,), np.int32), (chunk.compute() for chunk in labels.blocks))
 
     def _scattered(self, client: Any) -> Any:
         """Rows go to the workers as they are encoded, so the workers need not see the file."""
@@ -83,7 +88,7 @@ def _recut(blocks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
         yield np.concatenate(held)
 
 
-def _filled(array: np.ndarray, parts: Iterator[Any]) -> np.ndarray:
+def _fill(array: np.ndarray, parts: Iterator[Any]) -> np.ndarray:
     start = 0
     for part in parts:
         array[start : start + len(part)] = part

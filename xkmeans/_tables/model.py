@@ -17,7 +17,7 @@ from xkmeans._tables.encoder import Encoder, Feature
 from xkmeans._tables.opening import open_table
 from xkmeans._tables.profile import ClusterProfile, Glimpse
 from xkmeans._tables.survey import locate
-from xkmeans._tables.table import Batch, Reading, Table
+from xkmeans._tables.table import Batch, Reading, Table, unused_name
 from xkmeans._tables.wording import counted, naming_keywords
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class TableClustering:
         A used column that has one of those names keeps it, and the profile's own gets a `cluster_` in front.
         """
         size, share, distinctive, typical_row = (
-            f"cluster_{name}" if name in self.columns else name
+            unused_name(f"cluster_{name}", set(self.columns)) if name in self.columns else name
             for name in ("size", "share", "distinctive", "typical_row")
         )
         total = int(self.sizes.sum())

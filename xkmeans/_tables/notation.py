@@ -48,7 +48,7 @@ class Notation:
             if b"." not in arrow.text_bytes(text) and not any("," in code for code in na):
                 return arrow.to_floats(pc.replace_substring(text, ",", ".").cast(pa.float64())), np.empty(0, np.intp)
         text = _folded(text)
-        words = arrow.from_strings([*_MISSING_NUMBERS, *na])
+        words = _folded(arrow.from_strings([*_MISSING_NUMBERS, *na]))
         present = arrow.to_mask(pc.invert(pc.is_in(text, words))) & arrow.to_mask(text.is_valid())
         text = self._bare(text)
         legible = present & arrow.to_mask(pc.match_substring_regex(text, self._pattern))

@@ -86,20 +86,23 @@ def _coordinates(model: "TableClustering", glimpse: Glimpse, columns: Sequence[s
 def sweep_sample(model: "TableClustering") -> Choice:
     """Scores for the ks up to and somewhat past the model's, on all rows if they are few and else on a sample."""
     glimpse, k = _glimpse(model), model.k
-    step = -(-len(glimpse.labels) // max(_SWEPT_ROWS, 4 * k))
-    weights = glimpse.weights[::step] * (glimpse.weights.sum() / glimpse.weights[::step].sum())
+    weighty = np.flatnonzero(glimpse.weights)
+    # At random: every second row of a table in which two groups alternate would show only one.
+    drawn = np.sort(np.random.default_rng(0).permutation(weighty)[: max(_SWEPT_ROWS, 4 * k)])
+    weights = glimpse.weights[drawn] * (glimpse.weights.sum() / glimpse.weights[drawn].sum())
     ks = {*range(1, max(10, k + 3) + 1)} if k <= 12 else {k, *np.linspace(1, 1.5 * k, 12).astype(int).tolist()}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The user's own fit has had its say.
         choice = choose_k(
-            np.ascontiguousarray(glimpse.encoded[::step]),
+            glimpse.encoded[drawn],
             ks,
             sample_weight=weights,
             center=model.clustering.metric.center,
             refine="auto" if k <= 12 else False,
             **_measure(model),
         )
-    return replace(choice, sampled=choice.sampled or len(weights) < int(model.sizes.sum()))
+    sampled = len(drawn) < len(weighty) or len(glimpse.labels) < int(model.sizes.sum())
+    return replace(choice, sampled=choice.sampled or sampled)
 
 
 def save_overview(model: "TableClustering", path: str | os.PathLike[str], columns: Sequence[str] | None) -> None:

@@ -10,7 +10,7 @@ from xkmeans._fit.result import Clustering
 from xkmeans._tables.encoder import Encoder, Moments, kept_blocks
 from xkmeans._tables.survey import Survey
 
-_SAMPLE_ROWS = 20_000
+_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS = 500, 20_000
 _SAMPLE_CELLS = 1 << 20
 _LEAST_EFFECT = 0.4  # standard deviations; less does not set a cluster apart
 
@@ -75,14 +75,19 @@ class _Tally:
         self.least = least
 
 
-def describe(survey: Survey, encoder: Encoder, fit: Clustering) -> tuple[list[ClusterProfile], Glimpse, np.ndarray]:
-    """The clusters' profiles, a sample, and a label for every row of the table: -1 for one that was skipped."""
+def describe(
+    survey: Survey, encoder: Encoder, fit: Clustering, n_weighty: int
+) -> tuple[list[ClusterProfile], Glimpse, np.ndarray]:
+    """The clusters' profiles, a sample, and a label for every row of the table: -1 for one that was skipped.
+
+    `n_weighty` rows have a weight above zero. The sample holds some of them, however few they are.
+    """
     tally, n = _Tally(encoder, np.asarray(fit.centers, np.float64), fit.metric), len(fit.labels)
     everyone = fit.labels
     if n < survey.n:
         everyone = survey.store.empty((survey.n,), np.int32)
         everyone.fill(-1)
-    wanted = max(500, min(_SAMPLE_ROWS, _SAMPLE_CELLS // int(encoder.starts[-1])))
+    wanted = max(_LEAST_SAMPLE_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // int(encoder.starts[-1])))
     rates = np.clip(np.maximum(wanted / n, min(20, wanted / tally.k) / np.maximum(fit.sizes, 1)), 0, 1)
     rng, drawn, start = np.random.default_rng(0), [], 0
     for indices, block, weights in kept_blocks(survey, encoder, "describing"):
@@ -93,8 +98,11 @@ def describe(survey: Survey, encoder: Encoder, fit: Clustering) -> tuple[list[Cl
         with np.errstate(over="ignore", invalid="ignore"):
             tally.add(block, labels, weights)
         tally.add_nearest(indices, block, rows, labels)
-        kept = np.flatnonzero(rng.random(len(labels)) < rates[labels])
-        heavy = (1.0 if weights is None else weights[kept]) / rates[labels[kept]]
+        chances = rates[labels]
+        if weights is not None:
+            chances = np.maximum(chances, (weights > 0) * min(1, _LEAST_SAMPLE_ROWS / n_weighty))
+        kept = np.flatnonzero(rng.random(len(labels)) < chances)
+        heavy = (1.0 if weights is None else weights[kept]) / chances[kept]
         drawn.append((block[:, kept].T, rows[kept], labels[kept], heavy))
     glimpse = Glimpse(*map(np.concatenate, zip(*drawn, strict=True)))
     return _profiles(tally, fit, survey), glimpse, everyone

@@ -57,6 +57,7 @@ class Table(ABC):
     width: int
     delimiter: str | None = None
     byte_order_mark = False  # whether CSV written from it needs one to open in Excel
+    decimal_commas = False  # whether its text has them, so that 1.234 is no fraction; a `Reader` finds out
     plain_matrix = False  # an array holds measurements only, so no column is taken for an id
     index_names: Collection[str] = ()  # columns that pandas wrote for its index
     metadata: dict[bytes, bytes] | None = None  # of a Parquet schema

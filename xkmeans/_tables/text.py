@@ -183,7 +183,7 @@ def _encoding_of(path: Path) -> str:
     found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
     best = min(found, key=lambda match: match.encoding == "cp1252", default=None)
     if best is None or (best.encoding == "cp1252" and best.chaos > _MOST_CHAOS):
-        raise ValueError("The file is not UTF-8, UTF-16 or Windows-1252 text. Name its encoding with --encoding.")
+        raise ValueError("The file's encoding is not clear. Name it with --encoding, as in cp1252 or cp949.")
     return best.encoding
 
 

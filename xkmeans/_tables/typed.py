@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +52,12 @@ class FrameTable(Table):
 
 
 def _from_pandas(column: Any) -> Any:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return pa.array(column.astype(object).astype("string"), from_pandas=True)
+    """In its own type, or else as pandas prints it: mixed objects, and categories such as the intervals of `cut`."""
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        cells = pa.array(column, from_pandas=True)
+        if not (pa.types.is_dictionary(cells.type) and isinstance(cells.type.value_type, pa.BaseExtensionType)):
+            return cells
+    return pa.array(column.astype(object).astype("string"), from_pandas=True)
 
 
 class ArrayTable(Table):

@@ -157,8 +157,9 @@ def _sheet_rows(sheet: Any, table: Table, batch: Batch) -> Iterable[Iterable[Any
         pairs = (zip_longest(table.rows[at], table.formats[at]) for at in batch[-1].to_pylist())
         return ([_formatted(sheet, *pair) for pair in row] for row in pairs)
     columns = [column.to_pylist() for column in batch]
-    rows = zip(*(columns if table.delimiter is None else (map(_typed, each) for each in columns)), strict=True)
-    return ([_sheet_cell(sheet, cell) for cell in row] for row in rows)
+    if table.delimiter is not None:
+        columns = [[_typed(text, table.decimal_commas) for text in column] for column in columns]
+    return ([_sheet_cell(sheet, cell) for cell in row] for row in zip(*columns, strict=True))
 
 
 def _formatted(sheet: Any, value: Any, number_format: str | None) -> Any:
@@ -171,10 +172,13 @@ def _formatted(sheet: Any, value: Any, number_format: str | None) -> Any:
     return made
 
 
-def _typed(text: str | None) -> Any:
+def _typed(text: str | None, decimal_commas: bool) -> Any:
     """A CSV cell as a number, where a sheet can hold that without changing it: not 007, nor 16 digits."""
-    plain = text and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text, re.ASCII) and len(text) <= 15
-    return text if not text or not plain else float(text) if "." in text else int(text)
+    if not text or len(text) > 15 or not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", text, re.ASCII):
+        return text
+    if "." not in text:
+        return int(text)
+    return text if decimal_commas else float(text)  # Beside decimal commas, the point of 1.234 marks thousands.
 
 
 def _sheet_cell(sheet: Any, value: Any) -> Any:
