@@ -91,14 +91,16 @@ def sweep_sample(model: "TableClustering") -> Choice:
     drawn = np.sort(np.random.default_rng(0).permutation(weighty)[: max(_SWEPT_ROWS, 4 * k)])
     weights = glimpse.weights[drawn] * (glimpse.weights.sum() / glimpse.weights[drawn].sum())
     ks = {*range(1, max(10, k + 3) + 1)} if k <= 12 else {k, *np.linspace(1, 1.5 * k, 12).astype(int).tolist()}
+    metric = model.clustering.metric
+    searched_centers = metric.center == "auto" and metric.p not in (1, 2)  # Refining those is too slow for a picture.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The user's own fit has had its say.
         choice = choose_k(
             glimpse.encoded[drawn],
             ks,
             sample_weight=weights,
-            center=model.clustering.metric.center,
-            refine="auto" if k <= 12 else False,
+            center=metric.center,
+            refine=False if k > 12 or searched_centers else "auto",
             **_measure(model),
         )
     sampled = len(drawn) < len(weighty) or len(glimpse.labels) < int(model.sizes.sum())
