@@ -67,9 +67,8 @@ def fit(arguments: Namespace) -> None:
         batches = shown(with_labels(table, model.labels), "writing", progress, lambda pair: len(pair[1]))
         write_labelled(table, batches, arguments.output)
     written = _written(arguments, table, arguments.plot, arguments.report, arguments.save)
-    _tell(
-        arguments, _record(model, arguments.seed), summary(model, shutil.get_terminal_size((100, 24)).columns) + written
-    )
+    width = shutil.get_terminal_size((100, 24)).columns
+    _tell(arguments, _record(model, arguments.seed), summary(model, width) + written)
 
 
 def predict(arguments: Namespace) -> None:
@@ -87,9 +86,8 @@ def predict(arguments: Namespace) -> None:
     sizes, n = labelling.sizes.tolist(), int(labelling.sizes.sum()) + labelling.skipped
     about = [cluster.distinctive for cluster in model.clusters] or [""] * model.k
     rows = [[str(at), f"{size:,}", f"{size / max(n, 1):.1%}", about[at]] for at, size in enumerate(sizes)]
-    rows += [["-1", f"{labelling.skipped:,}", f"{labelling.skipped / max(n, 1):.1%}", "skipped"]] * bool(
-        labelling.skipped
-    )
+    if labelling.skipped:
+        rows.append(["-1", f"{labelling.skipped:,}", f"{labelling.skipped / n:.1%}", "skipped"])
     lines = [f"{counted(n, 'row')} labelled", "", *aligned([["cluster", "rows", "share", ""], *rows], left=3), ""]
     lines += [f"{'Note':12}{printable(note)}" for note in labelling.notes]
     record = {"k": model.k, "n_rows": n, "columns": model.columns, "sizes": sizes}
@@ -150,13 +148,11 @@ def _check_outputs(arguments: Namespace, inputs: list[str], outputs: list[str | 
     taken = set()
     for name in (name for name in outputs if name is not None and name != "-"):
         path = Path(name).expanduser().resolve()
-        for source in sources:
-            if path.exists() and source.exists() and path.samefile(source):
-                raise UsageError(f"{name} is the input, which is never overwritten. Choose another name.")
-            if source.resolve() in path.parents:
-                raise UsageError(f"{name} is inside the input folder, and would become part of the table.")
-        if arguments.file == "-" and path.is_file() and _is_standard_input(path):
+        named_input = path.exists() and any(source.exists() and path.samefile(source) for source in sources)
+        if named_input or (arguments.file == "-" and path.is_file() and _is_standard_input(path)):
             raise UsageError(f"{name} is the input, which is never overwritten. Choose another name.")
+        if any(source.resolve() in path.parents for source in sources):
+            raise UsageError(f"{name} is inside the input folder, and would become part of the table.")
         if path.is_dir() or not path.parent.is_dir():
             raise UsageError(f"{name} is a folder." if path.is_dir() else f"The folder of {name} does not exist.")
         if path in taken:

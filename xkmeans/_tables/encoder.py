@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from xkmeans._base.arrays import slices
 from xkmeans._tables.survey import Survey
-from xkmeans._tables.table import Table
+from xkmeans._tables.table import Table, transposed
 
 SCALES = ("standard", "minmax", "robust", "log", "none")
 MISSING = ("median", "error", "skip")
@@ -72,10 +71,7 @@ class Encoder:
                 columns[at] = np.where(values >= 0, values, 0.5) * feature.height
             else:
                 columns[at : at + feature.width] = (values == np.arange(feature.width)[:, None]) * feature.height
-        out = np.empty(columns.shape[::-1], self.dtype)
-        for tile in slices(block.shape[1], 256):  # A tile turns within the cache.
-            out[tile] = columns[:, tile].T
-        return out
+        return transposed(columns)
 
     def in_units(self, centers: np.ndarray) -> np.ndarray:
         """Encoded centres in the table's units, with one column for each feature. Only those of numbers mean much."""

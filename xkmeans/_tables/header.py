@@ -9,6 +9,7 @@ from statistics import median_high
 from xkmeans._tables.notation import MISSING_WORDS
 
 Row = Sequence[str]
+LAYOUT_ROWS = 200  # among which the header is sought
 
 _NUMBER = re.compile(r"[-+(\u2212$€£¥₹₩\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)%$€£¥₹₩\s]*")
 _DECORATION = re.compile(r"\[.*\]|\(\D*\)|[-=:_]*")

@@ -53,17 +53,17 @@ class _Tally:
     def add(self, block: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         whole = np.bincount(labels, weights, self.k)
         for at, values in enumerate(block):
-            own, heavy, complete = labels, weights, not np.isnan(values).any()
+            own, masses, complete = labels, weights, not np.isnan(values).any()
             if not complete:
                 seen = ~np.isnan(values)
-                values, own, heavy = values[seen], labels[seen], None if weights is None else weights[seen]
+                values, own, masses = values[seen], labels[seen], None if weights is None else weights[seen]
             if (counts := self.levels.get(at)) is not None:
                 cells = own * counts.shape[1] + values.astype(np.intp)
-                counts += np.bincount(cells, heavy, counts.size).reshape(counts.shape)
+                counts += np.bincount(cells, masses, counts.size).reshape(counts.shape)
             else:
-                self.moments.add(at, values, heavy)
-                self.sums[at] += np.bincount(own, values if heavy is None else values * heavy, self.k)
-                self.weights[at] += whole if complete else np.bincount(own, heavy, self.k)
+                self.moments.add(at, values, masses)
+                self.sums[at] += np.bincount(own, values if masses is None else values * masses, self.k)
+                self.weights[at] += whole if complete else np.bincount(own, masses, self.k)
 
     def add_nearest(self, indices: np.ndarray, block: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> None:
         differences = self.metric.positions(rows, np) - self.centers.take(labels, 0)
@@ -102,8 +102,8 @@ def describe(
         if weights is not None:
             chances = np.maximum(chances, (weights > 0) * min(1, _LEAST_SAMPLE_ROWS / n_weighty))
         kept = np.flatnonzero(rng.random(len(labels)) < chances)
-        heavy = (1.0 if weights is None else weights[kept]) / chances[kept]
-        drawn.append((block[:, kept].T, rows[kept], labels[kept], heavy))
+        masses = (1.0 if weights is None else weights[kept]) / chances[kept]
+        drawn.append((block[:, kept].T, rows[kept], labels[kept], masses))
     glimpse = Glimpse(*map(np.concatenate, zip(*drawn, strict=True)))
     return _profiles(tally, fit, survey), glimpse, everyone
 

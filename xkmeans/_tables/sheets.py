@@ -11,7 +11,7 @@ import numpy as np
 
 from xkmeans._base.arrays import slices
 from xkmeans._tables import arrow
-from xkmeans._tables.header import find_layout
+from xkmeans._tables.header import LAYOUT_ROWS, find_layout
 from xkmeans._tables.table import Batch, Reading, TypedByHand
 
 
@@ -24,7 +24,7 @@ class SheetTable(TypedByHand):
         width = max(map(len, rows))
         self.rows = [row[left:] + (None,) * (width - max(len(row), left)) for row in rows]
         self.formats = [row[left:] for row in formats]  # the number format of each cell, up to the last that is filled
-        layout = find_layout([list(map(_spelled, row)) for row in self.rows[:200]], reading.header_row)
+        layout = find_layout([list(map(_spelled, row)) for row in self.rows[:LAYOUT_ROWS]], reading.header_row)
         self.header, self.width, self._first = layout.header, layout.width, layout.first_data
         self.notes = [f"sheet {title!r}", *layout.notes]
         self.byte_order_mark = any(isinstance(cell, str) and not cell.isascii() for row in rows for cell in row)

@@ -66,7 +66,7 @@ def locate(wanted: Any, names: list[str]) -> list[int]:
 
 
 class Ranges:
-    """For each column, over the blocks so far: its cells' count, least and greatest, and whether all are whole."""
+    """For each column, over the blocks so far: its cells' count, least and greatest, and signs of an id."""
 
     def __init__(self, width: int) -> None:
         self.count, self.total = np.zeros(width, np.int64), np.zeros(width)
@@ -114,6 +114,7 @@ class Survey:
         self.hints: list[str] = []
         self._held: list[np.ndarray] | None = []
         self._given_weights: np.ndarray | None = None
+        self._missing_codes: dict[str, float | None] = {}  # by column, as the first batch suggests
         self._settle(self._first_pass())
 
     def _first_pass(self) -> Ranges:
@@ -123,7 +124,7 @@ class Survey:
             if ranges is None:
                 live = [at for at, column in enumerate(reader.columns) if not column.dropped]
                 reader.columns, block, ranges = [reader.columns[at] for at in live], block[live], Ranges(len(live))
-                self._suspects = {
+                self._missing_codes = {
                     column.name: _likely_missing_code(values)
                     for column, values in zip(reader.columns, block, strict=True)
                     if column.kind == "number"
@@ -162,9 +163,12 @@ class Survey:
                 held[index] = block = self._kept(block[live])
             for at, recoding in recodings.items():
                 block[at] = recoding[np.nan_to_num(block[at], nan=-1).astype(np.intp)]
+        self._hint_at_missing_codes()
+
+    def _hint_at_missing_codes(self) -> None:
         suspects: dict[float, list[str]] = {}
         for column in self.columns:
-            if code := self._suspects.get(column.name):
+            if code := self._missing_codes.get(column.name):
                 suspects.setdefault(code, []).append(column.name)
         for code, names in suspects.items():
             where = repr(names[0]) + f" and {counted(len(names) - 1, 'more column')}" * (len(names) > 1)

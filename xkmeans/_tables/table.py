@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from xkmeans._base.arrays import slices
 from xkmeans._base.checks import check_choice, check_count
 from xkmeans._tables import arrow
 from xkmeans._tables.closing import cells_of, ends_in_sums, is_called_total, is_footnote
@@ -127,6 +128,15 @@ class Table(ABC):
 
 def _joined(pieces: list[Batch]) -> Batch:
     return pieces[0] if len(pieces) == 1 else [pa.concat_arrays(parts) for parts in zip(*pieces, strict=True)]
+
+
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    """A C-contiguous copy of `matrix.T`, made in tiles of the longer side, each of which turns within the cache."""
+    out = np.empty(matrix.shape[::-1], matrix.dtype)
+    target, source = (out.T, matrix) if len(matrix) > len(out) else (out, matrix.T)
+    for tile in slices(len(source), 256):
+        target[tile] = source[tile]
+    return out
 
 
 def unused_name(name: str, taken: set[str]) -> str:

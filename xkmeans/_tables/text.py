@@ -23,14 +23,14 @@ import pyarrow.csv
 
 from xkmeans._tables import arrow
 from xkmeans._tables.closing import FOOTNOTE
-from xkmeans._tables.header import find_layout
+from xkmeans._tables.header import LAYOUT_ROWS, find_layout
 from xkmeans._tables.notation import MISSING_WORDS
 from xkmeans._tables.table import Batch, Reading, TypedByHand
 from xkmeans._tables.wording import counted
 
 _ENCODING_BYTES = 1 << 22
 _MOST_CHAOS = 0.2  # charset-normalizer's own default
-_LAYOUT_ROWS, _LAYOUT_LINES = 200, 1000
+_LAYOUT_LINES = 1000  # more than the rows, since a quoted cell may span lines
 _UTF8: dict[str, Any] = {"encoding": "utf-8", "newline": ""}
 _DIALECT_CHARACTERS = 1 << 14
 _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?")
@@ -45,7 +45,7 @@ def _only_member(path: Path) -> Any:
         return archive.open(names[0])
 
 
-UNPACKERS: dict[str, Callable[[Path], Any]] = {
+_UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -72,9 +72,10 @@ class TextTable(TypedByHand):
         if lines and "\0" in lines[0]:
             raise ValueError(f"The file is not {encoding} text. Name its encoding, such as utf-16-le, with --encoding.")
         spaces = path is not None and path.suffix.lower() in (".txt", ".dat")
-        lone = reading.header_row in (None, 1) and _is_one_column(lines[:_LAYOUT_ROWS])
-        self.delimiter: str = reading.delimiter or ";" * lone or _delimiter_of(lines[:_LAYOUT_ROWS], spaces)
-        if _pads_quotes(lines[:_LAYOUT_ROWS], self.delimiter):
+        top = lines[:LAYOUT_ROWS]
+        one_column = reading.header_row in (None, 1) and _is_one_column(top)  # Its commas are decimal marks.
+        self.delimiter: str = reading.delimiter or (";" if one_column else _delimiter_of(top, spaces))
+        if _pads_quotes(top, self.delimiter):
             lines = self._unpad()
         self._find_layout(lines, reading)
         self.notes = [f"{encoding} text"] * self.byte_order_mark + list(self.notes)
@@ -83,9 +84,9 @@ class TextTable(TypedByHand):
     def _unpacked(self, path: Path | None) -> Path:
         if path is None:
             return self._copy(sys.stdin.buffer, mode="wb")
-        if path.is_file() and path.suffix.lower() not in UNPACKERS:
+        if path.is_file() and path.suffix.lower() not in _UNPACKERS:
             return path
-        with UNPACKERS.get(path.suffix.lower(), lambda pipe: pipe.open("rb"))(path) as stream:
+        with _UNPACKERS.get(path.suffix.lower(), lambda pipe: pipe.open("rb"))(path) as stream:
             return self._copy(stream, mode="wb")
 
     def _scratch(self) -> Path:
@@ -111,13 +112,14 @@ class TextTable(TypedByHand):
         bare = [line.removeprefix("\ufeff") for line in lines]
         reader = csv.reader(bare, delimiter=self.delimiter)
         rows, starts = [], [0]
-        for row in islice(reader, _LAYOUT_ROWS):
+        for row in islice(reader, LAYOUT_ROWS):
             rows.append(row)
             starts.append(reader.line_num)
         layout = find_layout(rows, reading.header_row)
         self.header, self.width = layout.header, layout.width
         self._offset = len("".join(lines[: starts[layout.first_data]]).encode())
-        self._offset = self._offset or 3 * lines[0].startswith("\ufeff")
+        if not self._offset and lines[0].startswith("\ufeff"):
+            self._offset = len(codecs.BOM_UTF8)
         separator = _SEPARATORS.get(self.delimiter, repr(self.delimiter))
         self.notes = [f"separated by {separator}"] * (self.width > 1) + layout.notes
 
@@ -151,24 +153,25 @@ class TextTable(TypedByHand):
                         count += batch.num_rows
                         yield batch.columns
             except pa.ArrowInvalid as error:
-                raise ValueError(self._explained(error, ragged)) from error
+                raise ValueError(self._about_ragged(ragged[0]) if ragged else _about_unreadable(error)) from error
         if footnotes:
-            if footnotes[0].number <= count:
-                raise ValueError(self._explained(ValueError(), footnotes))
+            if footnotes[0].number <= count:  # Data follows it, so it is a short row.
+                raise ValueError(self._about_ragged(footnotes[0]))
             notes = [self.delimiter.join(*csv.reader([row.text], delimiter=self.delimiter)) for row in footnotes]
             yield [arrow.from_strings(notes), *[pa.nulls(len(notes), pa.string())] * (self.width - 1)]
 
-    def _explained(self, error: Exception, ragged: list[Any]) -> str:
-        if ragged:
-            row = ragged[0]
-            return (
-                f"Data row {row.number:,} has {counted(row.actual_columns, 'cell')} where the others have "
-                f"{self.width}: {row.text[:60]!r}. Mend it, or "
-                + ("delete it if it is a note." if row.actual_columns == 1 else "check the separator (--delimiter).")
-            )
-        if "UTF8" in str(error):
-            return "The file is not UTF-8 text throughout. Name its encoding with --encoding."
-        return f"The file cannot be read as a table; look for a quote that is never closed. {error}"
+    def _about_ragged(self, row: Any) -> str:
+        return (
+            f"Data row {row.number:,} has {counted(row.actual_columns, 'cell')} where the others have "
+            f"{self.width}: {row.text[:60]!r}. Mend it, or "
+            + ("delete it if it is a note." if row.actual_columns == 1 else "check the separator (--delimiter).")
+        )
+
+
+def _about_unreadable(error: Exception) -> str:
+    if "UTF8" in str(error):
+        return "The file is not UTF-8 text throughout. Name its encoding with --encoding."
+    return f"The file cannot be read as a table; look for a quote that is never closed. {error}"
 
 
 def _encoding_of(path: Path) -> str:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from xkmeans._base.arrays import slices
 from xkmeans._base.inputs import check_shape
 from xkmeans._tables import arrow
-from xkmeans._tables.table import Batch, Table
+from xkmeans._tables.table import Batch, Table, transposed
 
 
 def is_pandas(frame: object) -> bool:
@@ -75,10 +75,7 @@ class ArrayTable(Table):
             rows = self._values[part]
             if np.ma.isMaskedArray(rows):
                 rows = np.ma.filled(rows.astype(np.float64), np.nan)
-            columns = np.empty(rows.shape[::-1], rows.dtype)
-            for tile in slices(len(rows), 256):  # A tile turns within the cache.
-                columns[:, tile] = rows[tile].T
-            yield list(map(arrow.from_numpy, columns))
+            yield list(map(arrow.from_numpy, transposed(rows)))
 
     def place(self, row: int) -> str:
         return f"row {row}"
