@@ -83,6 +83,7 @@ SAVED = {
     "no header": BODY,
     "no header after a mark": BODY.encode("utf-8-sig"),
     "blank rows": TEXT.replace("\n", "\n\n,,,\n  \n"),
+    "comment": f"{TEXT}# end of export\n",
     "padded cells": TEXT.replace(",", " , "),
     "trailing separators": HEAD + "\n" + BODY.replace("\n", ",\n"),
     "pandas index": CLEAN.to_csv(),
@@ -123,6 +124,11 @@ def test_a_rare_decimal_comma_is_found(saved, filler, count):
     rows = [f"{at % 7};{filler}\n" for at in range(count)]
     rows[-3:-1] = ["1;0,5\n", "1;3,5\n"]
     assert fit(saved("x;y\n" + "".join(rows)), 1).centers.y[0] == 2
+
+
+@pytest.mark.parametrize("code", ["-99,9", -99.9])
+def test_a_code_for_missing_matches_by_value(saved, code):
+    assert fit(saved("x;y\n1,5;-99,90\n3;5\n8;9\n"), 1, na=[code]).centers.y[0] == 7
 
 
 def test_one_column_with_decimal_commas(saved):

@@ -69,10 +69,7 @@ class Reader:
         table.decimal_commas = reading.decimal == ","
         self._fitted_delimiter, self._fitted_decimal = fitted
         self._na_levels = {_whole(level_key(code)) for code in reading.na}
-        self._na_numbers: list[float] = []
-        for code in reading.na:
-            with suppress(ValueError):
-                self._na_numbers.append(float(code))
+        self._na_numbers = {decimal: _numbers_among(reading.na, decimal) for decimal in ".,"}
 
     def assumptions(self) -> list[str]:
         """A sentence on how the table was read, if there is anything to say."""
@@ -193,8 +190,8 @@ class Reader:
             values = values.copy()
             values[strays] = [_TRUTHS.get(word.strip().lower(), np.nan) for word in words]
             strays = strays[np.isnan(values[strays])]
-        if self._na_numbers:
-            values = np.where(np.isin(values, self._na_numbers), np.nan, values)
+        if codes := self._na_numbers[column.notation.decimal if column.notation else "."]:
+            values = np.where(np.isin(values, codes), np.nan, values)
         if len(strays) or np.isinf(values).any():
             at = int(strays[0] if len(strays) else np.isinf(values).argmax())
             cell = str(cells[at].as_py())[:40]
@@ -233,6 +230,15 @@ class Reader:
                 codes[key], column.levels[key] = len(codes), _whole(spelling.strip())
             lookup[at] = codes.get(key, UNSEEN)
         return lookup[np.nan_to_num(arrow.to_floats(coded.indices), nan=-1).astype(np.intp)]
+
+
+def _numbers_among(codes: Sequence[str], decimal: str) -> list[float]:
+    """Codes for missing match by value too, so that -99,9 finds -99,90. A point is always a decimal mark here."""
+    numbers = []
+    for code in codes:
+        with suppress(ValueError):
+            numbers.append(float(code.replace(decimal, ".")))
+    return numbers
 
 
 def _padded_code(numbers: list[str]) -> str | None:
