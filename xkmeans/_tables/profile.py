@@ -10,7 +10,7 @@ from xkmeans._fit.result import Clustering
 from xkmeans._tables.encoder import Encoder, Moments, kept_blocks
 from xkmeans._tables.survey import Survey
 
-_SAMPLE_ROWS = 20_000
+_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS = 500, 20_000
 _SAMPLE_CELLS = 1 << 20
 _LEAST_EFFECT = 0.4  # standard deviations; less does not set a cluster apart
 
@@ -53,17 +53,17 @@ class _Tally:
     def add(self, block: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         whole = np.bincount(labels, weights, self.k)
         for at, values in enumerate(block):
-            own, heavy, complete = labels, weights, not np.isnan(values).any()
+            own, masses, complete = labels, weights, not np.isnan(values).any()
             if not complete:
                 seen = ~np.isnan(values)
-                values, own, heavy = values[seen], labels[seen], None if weights is None else weights[seen]
+                values, own, masses = values[seen], labels[seen], None if weights is None else weights[seen]
             if (counts := self.levels.get(at)) is not None:
                 cells = own * counts.shape[1] + values.astype(np.intp)
-                counts += np.bincount(cells, heavy, counts.size).reshape(counts.shape)
+                counts += np.bincount(cells, masses, counts.size).reshape(counts.shape)
             else:
-                self.moments.add(at, values, heavy)
-                self.sums[at] += np.bincount(own, values if heavy is None else values * heavy, self.k)
-                self.weights[at] += whole if complete else np.bincount(own, heavy, self.k)
+                self.moments.add(at, values, masses)
+                self.sums[at] += np.bincount(own, values if masses is None else values * masses, self.k)
+                self.weights[at] += whole if complete else np.bincount(own, masses, self.k)
 
     def add_nearest(self, indices: np.ndarray, block: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> None:
         differences = self.metric.positions(rows, np) - self.centers.take(labels, 0)
@@ -75,14 +75,19 @@ class _Tally:
         self.least = least
 
 
-def describe(survey: Survey, encoder: Encoder, fit: Clustering) -> tuple[list[ClusterProfile], Glimpse, np.ndarray]:
-    """The clusters' profiles, a sample, and a label for every row of the table: -1 for one that was skipped."""
+def describe(
+    survey: Survey, encoder: Encoder, fit: Clustering, n_weighty: int
+) -> tuple[list[ClusterProfile], Glimpse, np.ndarray]:
+    """The clusters' profiles, a sample, and a label for every row of the table: -1 for one that was skipped.
+
+    `n_weighty` rows have a weight above zero. The sample holds some of them, however few they are.
+    """
     tally, n = _Tally(encoder, np.asarray(fit.centers, np.float64), fit.metric), len(fit.labels)
     everyone = fit.labels
     if n < survey.n:
         everyone = survey.store.empty((survey.n,), np.int32)
         everyone.fill(-1)
-    wanted = max(500, min(_SAMPLE_ROWS, _SAMPLE_CELLS // int(encoder.starts[-1])))
+    wanted = max(_LEAST_SAMPLE_ROWS, min(_SAMPLE_ROWS, _SAMPLE_CELLS // int(encoder.starts[-1])))
     rates = np.clip(np.maximum(wanted / n, min(20, wanted / tally.k) / np.maximum(fit.sizes, 1)), 0, 1)
     rng, drawn, start = np.random.default_rng(0), [], 0
     for indices, block, weights in kept_blocks(survey, encoder, "describing"):
@@ -93,9 +98,12 @@ def describe(survey: Survey, encoder: Encoder, fit: Clustering) -> tuple[list[Cl
         with np.errstate(over="ignore", invalid="ignore"):
             tally.add(block, labels, weights)
         tally.add_nearest(indices, block, rows, labels)
-        kept = np.flatnonzero(rng.random(len(labels)) < rates[labels])
-        heavy = (1.0 if weights is None else weights[kept]) / rates[labels[kept]]
-        drawn.append((block[:, kept].T, rows[kept], labels[kept], heavy))
+        chances = rates[labels]
+        if weights is not None:
+            chances = np.maximum(chances, (weights > 0) * min(1, _LEAST_SAMPLE_ROWS / n_weighty))
+        kept = np.flatnonzero(rng.random(len(labels)) < chances)
+        masses = (1.0 if weights is None else weights[kept]) / chances[kept]
+        drawn.append((block[:, kept].T, rows[kept], labels[kept], masses))
     glimpse = Glimpse(*map(np.concatenate, zip(*drawn, strict=True)))
     return _profiles(tally, fit, survey), glimpse, everyone
 

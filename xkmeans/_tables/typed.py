@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 from xkmeans._base.arrays import slices
 from xkmeans._base.inputs import check_shape
 from xkmeans._tables import arrow
-from xkmeans._tables.table import Batch, Table
+from xkmeans._tables.table import Batch, Table, transposed
 
 
 def is_pandas(frame: object) -> bool:
@@ -51,10 +52,12 @@ class FrameTable(Table):
 
 
 def _from_pandas(column: Any) -> Any:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return pa.array(column.astype(object).astype("string"), from_pandas=True)
+    """In its own type, or else as pandas prints it: mixed objects, and categories such as the intervals of `cut`."""
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        cells = pa.array(column, from_pandas=True)
+        if not (pa.types.is_dictionary(cells.type) and isinstance(cells.type.value_type, pa.BaseExtensionType)):
+            return cells
+    return pa.array(column.astype(object).astype("string"), from_pandas=True)
 
 
 class ArrayTable(Table):
@@ -72,10 +75,7 @@ class ArrayTable(Table):
             rows = self._values[part]
             if np.ma.isMaskedArray(rows):
                 rows = np.ma.filled(rows.astype(np.float64), np.nan)
-            columns = np.empty(rows.shape[::-1], rows.dtype)
-            for tile in slices(len(rows), 256):  # A tile turns within the cache.
-                columns[:, tile] = rows[tile].T
-            yield list(map(arrow.from_numpy, columns))
+            yield list(map(arrow.from_numpy, transposed(rows)))
 
     def place(self, row: int) -> str:
         return f"row {row}"
