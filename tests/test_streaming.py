@@ -31,7 +31,7 @@ class Pieces(Source):
 
     def __init__(self, X, cuts=()):
         self.pieces, self.reads = np.split(X, sorted(cuts)), 0
-        (self.n, self.d), self.dtype = X.shape, X.dtype.type
+        (self.n, self.d), self.dtype = X.shape, X.dtype
 
     def blocks(self, rows):
         self.reads += 1

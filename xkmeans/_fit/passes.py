@@ -9,7 +9,7 @@ from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Balance, Block, Kernels, Layout, Probe, Tally, add_balances
 from xkmeans._kernels.portable import PortableKernels
-from xkmeans._rows.base import Rows, changes_marks
+from xkmeans._rows.base import Rows, block_labels, changes_marks
 
 
 def row_slabs(block: Block) -> Iterator[slice]:
@@ -137,8 +137,7 @@ def weight_units(weights: np.ndarray) -> np.ndarray:
 
 
 def _block_inertia(kernels: Kernels, block: Block, centers: Array) -> Total:
-    centers = block.space.workspace.put(centers)
-    return block_cost(kernels, block, centers, kernels.nearest(block, centers))
+    return block_cost(kernels, block, centers, block_labels(kernels, block, centers))
 
 
 def cost_at_nearest(rows: Rows, centers: Array) -> float:

@@ -13,7 +13,7 @@ from xkmeans._fit.lloyd import StopReason
 from xkmeans._fit.passes import cost_at_nearest
 from xkmeans._kernels.contract import Block, Kernels
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._rows.base import Rows
+from xkmeans._rows.base import Rows, block_labels
 from xkmeans._rows.opening import open_rows
 
 
@@ -87,10 +87,6 @@ def positions_for(rows: Rows, centers: Array, name: str = "the centres have") ->
     work = rows.work
     placed = work.put(centers, work.xp.float64)
     return rows.metric.positions(np.array(placed, order="C") if work is HOST else placed, work.xp)
-
-
-def block_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
-    return kernels.nearest(block, block.space.workspace.put(centers))
 
 
 def block_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[np.floating]) -> Array:

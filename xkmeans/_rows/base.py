@@ -11,7 +11,7 @@ import numpy as np
 from xkmeans._base.arrays import Array, Space
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import Kernels, Layout, Tally
+from xkmeans._kernels.contract import Block, Kernels, Layout, Tally
 from xkmeans._kernels.dispatch import is_gpu_out_of_memory
 from xkmeans._rows.survey import Survey
 
@@ -86,6 +86,10 @@ def changes_marks(operation: Callable[..., T]) -> Callable[..., T]:
     """Declare that an operation writes into a block's marks, so that a source which must keep them copies first."""
     vars(operation)["changes_marks"] = True
     return operation
+
+
+def block_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
+    return kernels.nearest(block, block.space.workspace.put(centers))
 
 
 def work_of(n: int, d: int, reach: float) -> float:

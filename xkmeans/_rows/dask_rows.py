@@ -18,7 +18,7 @@ from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block, Tally
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._rows import dask_tasks as tasks
-from xkmeans._rows.base import Rows, T, work_of
+from xkmeans._rows.base import Rows, T, block_labels, work_of
 from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.dask_runners import active_runner
 from xkmeans._rows.sources import checked_weights
@@ -112,7 +112,7 @@ class DaskRows(Rows):
 
     def labels(self) -> Array:
         """Labels are exact, so they can be found again from X and the centres. That way they outlive the cluster."""
-        return self.per_row(tasks.nearest, self._centers)
+        return self.per_row(block_labels, self._centers)
 
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         block = Block(self.space.put(self._example), self.space)

@@ -100,10 +100,6 @@ def assign(kernels: Kernels, block: Block, centers: np.ndarray, layout: Layout) 
     return replace(tally, table=to_host(tally.table))
 
 
-def nearest(kernels: Kernels, block: Block, centers: np.ndarray) -> Array:
-    return kernels.nearest(block, block.space.workspace.put(centers))
-
-
 def take(places: list[np.ndarray], chunks: Sequence[Any]) -> list[np.ndarray]:
     matrices = map(as_matrix, chunks)
     return [to_host(Block(each.values, each.space).raw(some)) for each, some in zip(matrices, places, strict=True)]

@@ -13,7 +13,7 @@ from xkmeans._kernels.dispatch import Engine, fits_gpu
 from xkmeans._rows.base import Rows, explain_full_gpu, work_of
 from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.memory import MemoryRows
-from xkmeans._rows.sources import ArraySource, Source, checked_weights, map_npy
+from xkmeans._rows.sources import ArraySource, Source, checked_weights, float_type, map_npy
 from xkmeans._rows.streamed import Route, StreamedRows
 
 
@@ -75,7 +75,7 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
     if isinstance(X, np.ndarray):
         return ArraySource(X)
     if isinstance(X, Source):
-        if columns and X.columns and tuple(X.columns) != columns:
+        if columns and X.columns is not None and tuple(X.columns) != columns:
             raise ValueError(f"X has the columns {list(X.columns)}, but the fit's are {list(columns)}.")
         return X
     path = Path(X).expanduser()
@@ -109,7 +109,7 @@ def _stream(
     budget = memory_budget(engine.memory)
     check_shape((source.n, source.d), "X")
     weights = None if weights is None else checked_weights(weights, source.n, X)
-    outline = np.broadcast_to(source.dtype(1), (source.n, source.d))
+    outline = np.broadcast_to(float_type(source)(1), (source.n, source.d))
     work = work_of(source.n, source.d, reach)
     route = Route.plan(source, engine.place(outline, work), budget, may_stay=engine.memory is None and home is None)
     example = next(source.blocks(route.stride)) if isinstance(source, ArraySource) else outline[:1].copy()

@@ -52,7 +52,8 @@ def add_digits(
     items = claim(thread, board)
     while len(items):
         largest = _largest(values, weights, items.start, items.stop)
-        top: int = max(((np.float64(largest).view(np.int64) >> 52) - 1023) // DIGIT_BITS, LOWEST_TOP)
+        exponent = int(np.float64(largest).view(np.int64) >> 52) - 1023
+        top = max(exponent // DIGIT_BITS, LOWEST_TOP)
         scale = np.int64((1023 - top * DIGIT_BITS) << 52).view(np.float64)
         _add(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST)
         items = claim(thread, board)
