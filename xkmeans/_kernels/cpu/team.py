@@ -18,8 +18,8 @@ from xkmeans._kernels.cpu.compiling import Kind
 from xkmeans._kernels.cpu.sharing import CLOSED, START, STEP, STOP, THREADS, YIELD, board_size, serve
 
 # Work is counted in multiply-adds, or their like in time.
-_WORK_PER_THREAD = 5e5  # Less does not repay sharing, even with a helper that is awake.
-_WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
+_WORK_PER_THREAD = 1.5e6  # Less does not repay sharing, even with a helper that is awake.
+_WORK_TO_WAKE, _WORK_TO_START = 1e7, 1e8  # Helpers are woken, or started, once this much has been done without them.
 _WORK_PER_CALL = 4e9  # A thread's share of one call. Ctrl-C gets through between calls.
 
 if sys.platform == "win32":
@@ -64,7 +64,7 @@ class Team:
         with self._lock:
             asleep = [thread for thread in range(1, threads) if thread not in self._helpers]
             self._unaided += work * bool(asleep)
-            if self._unaided >= _WORK_TO_WAKE:
+            if self._unaided >= (_WORK_TO_WAKE if self._pool else _WORK_TO_START):
                 self._pool, self._unaided = self._pool or ThreadPoolExecutor(self.size - 1, "xkmeans"), 0.0
                 self._helpers |= {thread: self._pool.submit(self._help, thread) for thread in asleep}
 
