@@ -26,7 +26,7 @@ from xkmeans._kernels.cpu.simd import (
     when,
     where,
 )
-from xkmeans._kernels.cpu.target import LANES, TILE
+from xkmeans._kernels.cpu.target import LANES, TILE, append_flagged
 from xkmeans._kernels.screen import TINY
 
 _BLOCK = 2 * LANES  # columns that fill a register as int16
@@ -96,11 +96,23 @@ def _load_packed(table: Any, rows: Memory, panel: Any, part: Value, desk: Any) -
             inverse = desk.lanes[UNIT_STEP + part + lane]
             for first in steps(0, d, _BLOCK):
                 low, high = (fma(image.load(at, LANES), inverse, _ROUNDER).view(I16) for at in (first, first + LANES))
-                desk.staged[first * (LANES // 2) + lane * LANES] = shuffle(low, high, range(0, 4 * LANES, 2)).view(I32)
+                words = shuffle(low, high, range(0, 4 * LANES, 2)).view(I32)
+                desk.staged[first * (LANES // 2) + lane * LANES] = words
+                desk.used[first >> 1] = desk.used.load(first >> 1, LANES) | words
     for pair in steps(0, panel.packed.shape[1], WIDTH):
         starts = [desk.staged + ((pair & -LANES) + lane) * LANES for lane in range(LANES)]
         for offset, column in enumerate(transposed(starts, pair & (LANES - 1))):
             desk.packed[(pair + offset) * TILE + part] = column
+
+
+def _list_words(panel: Any, desk: Any) -> None:
+    """List the words that can add to a dot product. Wide rows, such as pictures and word counts, share many zeros."""
+    count = Variable(constant(0))
+    for first in steps(0, panel.packed.shape[1], LANES):
+        flags = (~desk.used.load(first, LANES).equals(0)).flags()
+        desk.used[first] = constant(0, I32, LANES)
+        count.value = append_flagged(flags, first, desk.words + 1, count.value)
+    desk.words[0] = count.value.to(I32)
 
 
 def _finish(metric: Metric, form: Value, panel: Any, part: Value, unpacked: Value, desk: Any) -> None:
@@ -125,6 +137,10 @@ def load_tile(metric: Metric, form: Value, table: Any, rows: Memory, panel: Any,
         with when(~by_rows):
             _load_columns(metric, table, rows, panel, part, desk)
         _finish(metric, form, panel, part, ~by_rows, desk)
+    desk.words[0] = panel.packed.shape[1].to(I32)
+    if can_pack_rows:
+        with when(by_rows):
+            _list_words(panel, desk)
 
 
 @emitted()
@@ -138,3 +154,4 @@ def load_centers(metric: Metric, form: Value, first: Value, panel: Any, desk: An
                 desk.tile[(column + offset) * TILE + part] = image
         desk.lanes[NORM + part] = vector([panel.norms[label] for label in labels])
         _finish(metric, form, panel, part, form.equals(INT16), desk)
+    desk.words[0] = panel.packed.shape[1].to(I32)

@@ -119,6 +119,8 @@ class Desk(NamedTuple):
     packed: np.ndarray
     scores: np.ndarray
     staged: np.ndarray  # int16 images on their way into `packed`
+    used: np.ndarray  # for each word of those, the bits that any row has set
+    words: np.ndarray  # how many words of `packed` count, and then which, unless all do
     lanes: np.ndarray  # see the names below
     winners: np.ndarray
     shortlist: np.ndarray
@@ -135,7 +137,8 @@ class Desk(NamedTuple):
         return cls(
             *private(
                 threads, (width * TILE, np.float32), (width // 2 * TILE, np.int32), (listed * TILE, np.float32),
-                (width // 2 * LANES, np.int32), (9 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
+                (width // 2 * LANES, np.int32), (width // 2, np.int32), (width // 2 + 2 * LANES, np.int32),
+                (9 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
                 (k, np.int32), (BATCH, np.int64), (BATCH, np.int32), (BATCH, np.float64),
                 (AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),
             )

@@ -99,12 +99,12 @@ class Scorer:
                 yield self._int16, GROUP
 
     def _accumulate(
-        self, tile: Memory, centers: Memory, words: Value, labels: list[Value], add: Callable[..., Value]
+        self, tile: Memory, centers: Memory, words: Iterator[Value], labels: list[Value], add: Callable[..., Value]
     ) -> Scores:
         """The one inner loop: fold `add` over the columns, in registers."""
         starts = [centers + label.to(I64) * centers.shape[1] for label in labels]
         totals = {(at, part): Variable(constant(0, tile.kind, LANES)) for at in range(len(labels)) for part in PARTS}
-        for word in steps(0, words):
+        for word in words:
             if self.ahead:
                 self.ahead.fetch_one()
             rows = {part: tile.load(word * TILE + part, LANES) for part in PARTS}
@@ -116,15 +116,22 @@ class Scorer:
         def add(total: Value, row: Value, center: Value) -> Value:
             return fusing(total, self.metric.term(row - center))
 
-        return self._accumulate(self.desk.tile, self.panel.images, self.d, labels, add)
+        return self._accumulate(self.desk.tile, self.panel.images, steps(0, self.d), labels, add)
 
     def _expanded(self, labels: list[Value]) -> Scores:
-        dots = self._accumulate(self.desk.tile, self.panel.images, self.d, labels, lambda dot, y, c: fma(y, c, dot))
+        dots = self._accumulate(
+            self.desk.tile, self.panel.images, steps(0, self.d), labels, lambda dot, y, c: fma(y, c, dot)
+        )
         return self._from_dots(EXPANDED, labels, dots, [-2.0] * len(labels))
+
+    def _words(self) -> Iterator[Value]:
+        count, pairs = self.desk.words[0].to(I64), self.panel.packed.shape[1]
+        yield from steps(0, where(count < pairs, 0, pairs))
+        yield from (self.desk.words[place + 1].to(I64) for place in steps(0, where(count < pairs, count, 0)))
 
     def _int16(self, labels: list[Value]) -> Scores:
         panel = self.panel
-        dots = self._accumulate(self.desk.packed, panel.packed, panel.packed.shape[1], labels, pair_dot)
+        dots = self._accumulate(self.desk.packed, panel.packed, self._words(), labels, pair_dot)
         row_units = {part: self.desk.lanes.load(UNIT_STEP + part, LANES) for part in PARTS}
         scaled = ((place, part, dot.to(F32) * row_units[part]) for place, part, dot in dots)
         return self._from_dots(INT16, labels, scaled, [panel.units[label] for label in labels])

@@ -92,13 +92,16 @@ def claim(thread: int, board: np.ndarray) -> range:
     """Items that no other thread will get; none, once all are taken.
 
     A thread starts on a stretch of its own, which its cache may still hold from the last pass, and then helps others.
+    The last claims are small, so that all threads finish together.
     """
     start = stop = 0
     for turn in range(board[THREADS]):
         cursor = _CURSORS + (thread + turn) % board[THREADS] * LINE
-        if _read(board, cursor) < board[cursor + 1]:
-            start = add_atomically(board, cursor, board[STEP])
-            stop = min(start + board[STEP], board[cursor + 1])
+        left = board[cursor + 1] - _read(board, cursor)
+        if left > 0:
+            step = board[STEP] if left > 2 * board[STEP] or board[THREADS] == 1 else (board[STEP] + 7) // 8
+            start = add_atomically(board, cursor, step)
+            stop = min(start + step, board[cursor + 1])
             if start < stop:
                 break
     return range(start, stop)

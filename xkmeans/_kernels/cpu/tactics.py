@@ -45,7 +45,8 @@ class Plan:
         self.passes, self.effort, self.unsafe = self.passes + 1, (scored + _loading(d) * scanned) / n, unsafe / n
         self.scanned_again = max(scanned / n - 1, 0.0)
         if queued and scored > scanned * (0.75 * k - self.scattering) and scanned > 0.25 * n and d > 8:
-            self.queue_from = 4 * self.passes  # Neither lists nor bounds gain; centres may spread out later.
+            # Neither lists nor bounds gain. Centres may spread out later, though seldom after their first steps.
+            self.queue_from = self.passes * (16 if self.passes > 2 and scored > 0.95 * scanned * k else 4)
         # In cycles: what the rechecks cost, against what the next more precise form would add.
         added = (scored + 12 * scanned * (d >= WIDE)) * d / 64 if self.form == INT16 else scored * d / 32
         if self.form != DIRECT and rechecked * (4 * d + 100) > added:
