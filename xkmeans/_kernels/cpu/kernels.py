@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -153,9 +154,12 @@ class NumbaKernels:
         compiled[prepare.draw_centers](self.kind, centers, plan.form, panel)
         standings = self._keeper.for_pass(marks, centers)
         queued = plan.queues(n, k) and not standings.scores.size
-        apart = self._measure_apart(compiled, panel, plan.form, k, d) if queued else _NOT_APART
-        before, marks.centers = _plain(marks.centers), centers
-        compiled[prepare.wear_down](self.kind, centers, before, plan.screen.scale, stale_ratio(marks), apart, bounds)
+        move, marks.centers = (centers, _plain(marks.centers), plan.screen.scale, stale_ratio(marks), bounds), centers
+        if queued:
+            self._wear_down_locally(compiled, *move, plan.form, panel)
+        else:
+            compiled[prepare.wear_down](self.kind, *move)
+        apart = self._apart if queued else _NOT_APART
 
         # A pass can scan every row, whatever the last one did, so that only decides how many threads start.
         work = n * self._scan_work(k, d)
@@ -269,14 +273,13 @@ class NumbaKernels:
         compiled[prepare.draw_centers](self.kind, centers, form, panel)
         return form, view.table, panel, compiled
 
-    def _measure_apart(self, compiled: EntryPoints, panel: Panel, form: int, k: int, d: int) -> np.ndarray:
-        tiles = -(-k // TILE)
-        if len(self._apart) != k:
-            self._apart = np.empty((k, tiles * TILE), np.float32)
-        threads = min(tiles, self.team.threads_for(work := k * self._scan_work(k, d + 8)))
-        desks = self._scratch(threads, k, d)[0]
-        self.team.run(compiled[prepare.measure_apart], threads, tiles, 1, work, form, panel, d, desks, self._apart)
-        return self._apart
+    def _wear_down_locally(self, compiled: EntryPoints, centers: Array, *others: Any) -> None:
+        (k, d), tiles = centers.shape, -(-len(centers) // TILE)
+        if len(self._apart) != k:  # Rows of an odd number of cache lines do not evict one another.
+            self._apart = aligned_zeros((k, tiles * TILE | 16), np.float32)
+        threads = min(tiles, self.team.threads_for(work := k * self._scan_work(k, d + 16)))
+        arguments = centers, *others, self._scratch(threads, k, d)[0], self._apart
+        self.team.run(compiled[prepare.wear_down_locally], threads, tiles, 1, work, *arguments)
 
     def _scratch(self, threads: int, k: int, d: int) -> tuple[Desk, Ledger]:
         had_threads, had_k, had_d = self._desks[:3] if self._desks else (1, 32, 0)

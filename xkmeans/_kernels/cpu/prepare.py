@@ -7,12 +7,12 @@ from numba import types
 
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.bounds import ROUND_DOWN, ROUND_UP
-from xkmeans._kernels.cpu.compiling import Kind, at, kernel
+from xkmeans._kernels.cpu.compiling import Kind, at, inlined, kernel
 from xkmeans._kernels.cpu.loading import load_centers
-from xkmeans._kernels.cpu.records import DIRECT, INT16, INT16_NORM, RADIUS, TOP, WEAR, Bounds, Desk, Panel
+from xkmeans._kernels.cpu.records import DIRECT, INT16, INT16_NORM, LEAD, RADIUS, TOP, UPPER, WEAR, Bounds, Desk, Panel
 from xkmeans._kernels.cpu.rows import load_part
 from xkmeans._kernels.cpu.scoring import kept_share, score_tile
-from xkmeans._kernels.cpu.screening import local_wear, store_apart
+from xkmeans._kernels.cpu.screening import measure_apart
 from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, steps
 from xkmeans._kernels.cpu.target import TILE
@@ -55,51 +55,79 @@ def draw_centers(kind: Kind, centers: np.ndarray, form: int, panel: Panel) -> No
                 packed[f] = (np.int32(low) & 0xFFFF) | (np.int32(high) << 16)
 
 
-@kernel
-def measure_apart(
-    kind: Kind, thread: int, board: np.ndarray, form: int, panel: Panel, d: int, desks: Desk, apart: np.ndarray
-) -> None:
-    """Lower bounds on the distances between centres. An item is a tile of centres."""
-    invite(thread, board)
-    k, desk = apart.shape[0], own(desks, thread)
-    tiles = claim(thread, board)
-    while len(tiles):
-        for tile in tiles:
-            load_centers(kind, form, tile * TILE, panel, desk)
-            score_tile(kind, form, panel, d, k, desk)
-            store_apart(kind, form, panel, d, tile * TILE, desk, apart)
-        tiles = claim(thread, board)
-    dismiss(thread, board)
+@inlined
+def _find_drift(kind: Kind, centers: np.ndarray, before: np.ndarray, scale: float, drift: np.ndarray) -> None:
+    for j in range(len(centers)):
+        drift[j] = _norm_between(kind, centers, before, j, scale) * ROUND_UP + 2.0**-120
+
+
+@inlined
+def _wear(bounds: Bounds, j: int, step: float, afresh: bool) -> None:
+    """Take `step` off the leads of a cluster, or have all its rows scanned."""
+    clusters = bounds.clusters
+    clusters[j, WEAR] = 0.0 if afresh else clusters[j, WEAR] + step
+    bounds.limits[j + 1] = np.inf if afresh else clusters[j, WEAR] * ROUND_UP
+    bounds.bases[j] = clusters[j, WEAR] * ROUND_DOWN
 
 
 @kernel
-def wear_down(
-    kind: Kind, centers: np.ndarray, before: np.ndarray, scale: float, stale: float, apart: np.ndarray, bounds: Bounds
+def wear_down(kind: Kind, centers: np.ndarray, before: np.ndarray, scale: float, stale: float, bounds: Bounds) -> None:
+    """`bounds.advance`, for a pass without queues by label."""
+    drift, clusters = bounds.drift, bounds.clusters
+    _find_drift(kind, centers, before, scale, drift)
+    largest = second = 0.0
+    for j in range(len(centers)):
+        second = max(second, min(largest, drift[j]))
+        largest = max(largest, drift[j])
+    for j in range(len(centers)):
+        step, wear = drift[j] + (second if drift[j] == largest else largest), clusters[j, WEAR]
+        _wear(bounds, j, step, step >= clusters[j, TOP] - wear or wear > stale * step)
+        clusters[j, RADIUS] = clusters[j, TOP] = np.inf  # Such a pass does not track these.
+
+
+@kernel
+def wear_down_locally(
+    kind: Kind,
+    thread: int,
+    board: np.ndarray,
+    centers: np.ndarray,
+    before: np.ndarray,
+    scale: float,
+    stale: float,
+    bounds: Bounds,
+    form: int,
+    panel: Panel,
+    desks: Desk,
+    apart: np.ndarray,
 ) -> None:
-    """`bounds.advance`, sharpened by the distances between centres where `apart` has them.
+    """Fill `apart` with lower bounds on the distances between centres, and let those sharpen `wear_down`.
 
     A centre j takes at most drift[a] + drift[j] off a lead in cluster a. It also leaves every row there a lead
     of apart[a, j] - 2 radius, and no row claims more than the cluster's largest lead: so a far centre takes nothing.
+    An item is a tile of centres.
     """
-    k, drift, clusters = centers.shape[0], bounds.drift, bounds.clusters
-    largest = second = 0.0
-    for j in range(k):
-        drift[j] = _norm_between(kind, centers, before, j, scale) * ROUND_UP + 2.0**-120
-        second = max(second, min(largest, drift[j]))
-        largest = max(largest, drift[j])
-    for j in range(k):
-        step = drift[j] + (second if drift[j] == largest else largest)
-        wear, lead = clusters[j, WEAR], max(clusters[j, TOP] - clusters[j, WEAR], 0.0)
-        clusters[j, RADIUS] += drift[j]
-        if apart.size:
-            step = local_wear(apart, j, drift, np.float32((lead + 2 * clusters[j, RADIUS]) * ROUND_UP)) * ROUND_UP
-        # A fresh start rescans the whole cluster. It is free where no lead survives, and it tightens the radius.
-        if step >= lead or wear > stale * step or (apart.size and not wear < 4 * lead < np.inf):
-            clusters[j, WEAR] = clusters[j, RADIUS] = clusters[j, TOP] = 0.0
-            bounds.limits[j + 1] = np.inf
-        else:
-            clusters[j, WEAR] = wear + step
-            bounds.limits[j + 1] = (wear + step) * ROUND_UP
-        bounds.bases[j] = clusters[j, WEAR] * ROUND_DOWN
-        if not apart.size:  # Passes without queues do not track these.
-            clusters[j, RADIUS] = clusters[j, TOP] = np.inf
+    (k, d), clusters, desk = centers.shape, bounds.clusters, own(desks, thread)
+    if thread == 0:
+        _find_drift(kind, centers, before, scale, bounds.drift)
+    invite(thread, board)
+    tiles = claim(thread, board)
+    while len(tiles):
+        for first in range(tiles.start * TILE, tiles.stop * TILE, TILE):
+            labels = range(first, min(first + TILE, k))
+            for j in labels:
+                clusters[j, RADIUS] += bounds.drift[j]
+                lead = max(clusters[j, TOP] - clusters[j, WEAR], 0.0)
+                desk.lanes[UPPER + j - first] = (lead + 2 * clusters[j, RADIUS]) * ROUND_UP
+            load_centers(kind, form, first, panel, desk)
+            score_tile(kind, form, panel, d, k, desk)
+            measure_apart(kind, form, panel, d, first, bounds.drift, desk, apart)
+            for j in labels:
+                step, wear = desk.lanes[LEAD + j - first] * ROUND_UP, clusters[j, WEAR]
+                lead = max(clusters[j, TOP] - wear, 0.0)
+                # A fresh start is free where no lead survives, and it tightens the radius.
+                afresh = step >= lead or wear > stale * step or not wear < 4 * lead < np.inf
+                _wear(bounds, j, step, afresh)
+                if afresh:
+                    clusters[j, RADIUS] = clusters[j, TOP] = 0.0
+        tiles = claim(thread, board)
+    dismiss(thread, board)

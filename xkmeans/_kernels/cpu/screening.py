@@ -134,22 +134,21 @@ def under_ceiling(place: Value, desk: Any) -> Value:
 
 
 @emitted()
-def store_apart(metric: Metric, form: Value, panel: Any, d: Value, first: Value, desk: Any, apart: Memory) -> None:
-    """Turn the scores of a tile of centres into lower bounds on their distances, in columns of `apart`."""
+def measure_apart(
+    metric: Metric, form: Value, panel: Any, d: Value, first: Value, drift: Memory, desk: Any, apart: Memory
+) -> None:
+    """Turn the scores of a tile of centres into lower bounds on their distances, in columns of `apart`.
+
+    LEAD becomes the most that another centre can take off a lead in each cluster, of which UPPER holds the largest
+    lead plus the diameter. See `prepare.wear_down_locally`.
+    """
     for part in steps(0, TILE, LANES):
-        centers = _Part(metric, form, panel, d, desk, part)
-        exists = constant(list(range(LANES)), I32) < (apart.shape[0] - first - part).to(I32)
-        for label in steps(0, apart.shape[0]):
-            distances = centers.lower(desk.scores.load(label * TILE + part, LANES))
-            apart[label * apart.shape[1] + first + part] = where(exists, distances, math.inf)
-
-
-@emitted(types.float32)
-def local_wear(apart: Memory, label: Value, drift: Memory, span: Value) -> Value:
-    """The most that any other centre can take off a lead in this cluster: see `prepare.wear_down`."""
-    wear, own = Variable(constant(0.0, F32, TILE)), drift[label]
-    for first in steps(0, apart.shape[1], TILE):
-        each = least(drift.load(first, TILE) + own, span - apart.load(label * apart.shape[1] + first, TILE))
-        is_self = (constant(list(range(TILE)), I32) + first.to(I32)).equals(label.to(I32))
-        wear.value = most(where(is_self, 0.0, each), wear.value)
-    return wear.value.fold(most)
+        centers, wear = _Part(metric, form, panel, d, desk, part), Variable(constant(0.0, F32, LANES))
+        labels = constant(list(range(LANES)), I32) + (first + part).to(I32)
+        spans, own_drift = desk.lanes.load(UPPER + part, LANES), drift.load(first + part, LANES)
+        for other in steps(0, apart.shape[0]):
+            distances = centers.lower(desk.scores.load(other * TILE + part, LANES))
+            apart[other * apart.shape[1] + first + part] = where(labels < apart.shape[0].to(I32), distances, math.inf)
+            taken = least(own_drift + drift[other], spans - distances)
+            wear.value = most(where(labels.equals(other.to(I32)), 0.0, taken), wear.value)
+        desk.lanes[LEAD + part] = wear.value
