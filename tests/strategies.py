@@ -21,6 +21,8 @@ def hard_table(seed, n, d, dtype, trait):
         X *= 10.0 ** rng.integers(-30, 30, size=(n, 1))
     elif trait == "duplicates":
         X = X[rng.integers(max(1, n // 8), size=n)]
+    elif trait == "mostly zeros":
+        X *= rng.random((n, d)) < 0.3 * rng.random(d) ** 4
     elif trait == "heavy tails":
         X = rng.standard_cauchy(size=(n, d))
     return X.astype(dtype)
@@ -35,12 +37,13 @@ TRAITS = [
     "column scales",
     "row scales",
     "duplicates",
+    "mostly zeros",
     "heavy tails",
 ]
 seeds = st.integers(0, 2**32 - 1)
 
 
-def tables(rows=(2, 300), widths=(1, 2, 3, 5, 8, 17, 33), dtypes=(np.float32, np.float64)):
+def tables(rows=(2, 300), widths=(1, 2, 3, 5, 8, 17, 33, 101), dtypes=(np.float32, np.float64)):
     parts = st.integers(*rows), st.sampled_from(widths), st.sampled_from(dtypes), st.sampled_from(TRAITS)
     return st.builds(hard_table, seeds, *parts)
 

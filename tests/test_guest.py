@@ -73,13 +73,13 @@ def test_narrower_processors_give_the_same_bits(processor):
     if processor == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
         pytest.skip("this processor has no AVX2")
     code = """
-        for d, k in [(3, 20), (10, 13), (41, 70)]:
-            X = np.random.default_rng(d).normal(size=(3001, d)).astype("f4")
+        for d, k, dtype, order in [(3, 20, "f4", "C"), (41, 70, "f4", "C"), (101, 9, "u1", "C"), (10, 13, "f8", "F")]:
+            X = (np.random.default_rng(d).random((3001, d)) * 255).astype(dtype, order)
             a, b = (xkmeans.kmeans(X, k, random_state=0, refine=0.02, kernels=each) for each in ("portable", "tuned"))
             distances = a.transform(X, kernels="portable"), b.transform(X, kernels="tuned")
             print(np.array_equal(a.centers, b.centers) and np.allclose(*distances))
     """
-    assert python(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="") == ["True"] * 3
+    assert python(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="") == ["True"] * 4
 
 
 @posix_only
@@ -166,6 +166,14 @@ def peak_memory(run):
 def test_the_input_is_not_copied(kernels, order, metric):
     X = np.asarray(np.random.default_rng(0).random((600_000, 32), np.float32), order=order)
     _, peak = peak_memory(lambda: xkmeans.kmeans(X, 20, init=X[:20], max_iter=2, metric=metric, kernels=kernels))
+    assert peak < X.nbytes / 2
+
+
+@pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
+def test_bytes_are_not_widened():
+    pytest.importorskip("numba")
+    X = np.random.default_rng(0).integers(256, size=(300_000, 64), dtype=np.uint8)
+    _, peak = peak_memory(lambda: xkmeans.kmeans(X, 20, init=X[:20], max_iter=2, kernels="tuned"))
     assert peak < X.nbytes / 2
 
 

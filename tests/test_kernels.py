@@ -1,5 +1,7 @@
 """The contract of `Kernels`, for each set and backend, against the oracle."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,10 +11,12 @@ import oracle
 import xkmeans
 from oracle import host
 from strategies import TRAITS, hard_table, seeds, some_weights, tables
+from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
 from xkmeans._fit.centers import means
 from xkmeans._fit.partition import Partition
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.lottery import Lottery
 from xkmeans._rows.opening import open_in_memory
 
 POWERS = [2, 1, 3]
@@ -77,27 +81,54 @@ def test_bounds_never_hide_a_change_however_the_centres_move(kernels, p, X, k, s
         np.testing.assert_array_equal(Partition(rows, partition.centers).tally.table, kept)  # No residue.
 
 
-@pytest.mark.parametrize("trait", ["plain", "ties", "heavy tails"])
-def test_centres_that_stand_still_can_still_win_and_lose_rows(trait):
+@pytest.mark.parametrize(("trait", "p"), [("plain", 2), ("plain", 1), ("ties", 2), ("heavy tails", 2)])
+def test_centres_that_stand_still_can_still_win_and_lose_rows(trait, p):
     pytest.importorskip("numba")
     rng, X = np.random.default_rng(1), hard_table(1, 1500, 40, np.float32, trait)
-    with opened(X, "tuned") as rows:
-        partition, rested = Partition(rows, hard_centers(X, 96, 1)), 0
+    with opened(X, "tuned", p) as rows:
+        partition, resumed = Partition(rows, hard_centers(X, 200, 1)), 0
         for step in range(30):
             centers, restless = partition.centers.copy(), [*range(12), 12 + step]
             centers[restless] += 0.2 * rng.normal(size=(13, 40))
             partition.move_to(centers)
-            rested += rows.kernels._keeper.scores.size > 0
-            np.testing.assert_array_equal(rows.block.marks.labels, oracle.nearest(X, partition.centers))
-    assert rested > 10
+            resumed += rows.kernels._keeper.scores.size > 0
+            np.testing.assert_array_equal(rows.block.marks.labels, oracle.nearest(X, partition.centers, "minkowski", p))
+    assert resumed > 10
 
 
+@pytest.mark.parametrize("d", [11, 101])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("view", [np.asfortranarray, lambda X: np.repeat(X, 2, axis=1)[::-1, ::2][::-1]])
-def test_memory_order_changes_nothing(kernels, view):
-    X = oracle.blobs(3000, 11, 9, dtype=np.float32)
+def test_memory_order_changes_nothing(kernels, view, dtype, d):
+    X = oracle.blobs(3000, d, 9, dtype=dtype)
     plain, other = (xkmeans.kmeans(each, 14, random_state=0, refine=False, kernels=kernels) for each in (X, view(X)))
     np.testing.assert_array_equal(other.centers, plain.centers)
-    np.testing.assert_array_equal(other.transform(view(X), kernels=kernels), plain.transform(X, kernels=kernels))
+    rounding = 1e-11 if (kernels, dtype) == ("portable", np.float64) else 0  # BLAS adds in an order of its own.
+    distances = other.transform(view(X), kernels=kernels), plain.transform(X, kernels=kernels)
+    np.testing.assert_allclose(*distances, rtol=rounding)
+
+
+@given(seed=seeds, n=st.integers(1, 6000), low=st.integers(-330, 250), span=st.integers(0, 40))
+def test_a_total_is_the_exact_sum_to_its_last_bit(kernels, seed, n, low, span):
+    rng = np.random.default_rng(seed)
+    values, weights = np.sort(10.0 ** rng.uniform(low, low + span, n)) * (rng.random(n) < 0.9), some_weights(seed, n)
+    terms = values if weights is None else values * weights
+    with opened(np.ones((1, 1)), kernels) as rows:
+        total = float(rows.kernels.total(values, weights))
+    assert total == float(Total.of(terms))
+    assert total == pytest.approx(math.fsum(terms), rel=1e-14, abs=1e-310)
+
+
+def test_a_lottery_keeps_each_row_at_its_chance_and_by_its_index_alone(kernels):
+    n, rng = 200_000, np.random.default_rng(0)
+    per_row = rng.integers(3, size=n, dtype=np.int32), rng.random(n), rng.integers(3, size=n).astype(float)
+    rates, key = np.array([0.0, 0.1, 0.3]), 1 << 61
+    with opened(np.ones((1, 1)), kernels) as rows:
+        kept = rows.kernels.drawn(Lottery(key, rates, 0.2, *per_row))
+        later = rows.kernels.drawn(Lottery(key + 777, rates, 0.2, *(each[777:] for each in per_row)))
+    np.testing.assert_array_equal(later + 777, kept[kept >= 777])
+    chances, groups = (rates[per_row[0]] + 0.2 * per_row[1]) * per_row[2], per_row[0] * 3 + per_row[2].astype(int)
+    np.testing.assert_allclose(np.bincount(groups[kept]), np.bincount(groups, chances), rtol=0.06)
 
 
 def test_a_lossy_matmul_costs_no_exactness():

@@ -39,7 +39,8 @@ def beats_noise(sample: MemoryRows, k: int, remaining: float, rng: np.random.Gen
     n, shares = min(sample.n, max(_NOISE_ROWS, 20 * k)), []
     for _ in range(_NOISE_TABLES):
         noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
-        noise = sample.space.put(np.clip(noise, -sample.block.largest, sample.block.largest), sample.block.X.dtype)
+        dtype = sample.space.xp.float32 if sample.block.is_single else sample.block.X.dtype
+        noise = sample.space.put(np.clip(noise, -sample.block.largest, sample.block.largest), dtype)
         rows = MemoryRows(Matrix(noise, sample.space, sample.dtype), sample.space, sample.kernels)
         fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
         shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))

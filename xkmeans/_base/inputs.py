@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,16 @@ class Matrix:
     dtype: type[np.floating]  # Of centres and distances.
     columns: Columns | None = None
 
+    def in_floats(self) -> "Matrix":
+        """The same table, if it was made with `keep_bytes`, as it would be without."""
+        return replace(self, values=as_matrix(self.values).values) if self.space is HOST else self
 
-def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix:
+
+def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, keep_bytes: bool = False) -> Matrix:
     """Check the kind and shape of a table; `columns` picks and orders those of a frame by name.
 
-    Values are not read here: the first pass over the rows checks them, where they live.
+    With `keep_bytes`, a row-major NumPy array of uint8 is left as it is. Values are not read here: the first pass
+    over the rows checks them, where they live.
     """
     refuse_sparse(X, name)
     names = None
@@ -41,7 +46,7 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix
     xp = space.xp
     if X.dtype == xp.float32:
         return Matrix(X, space, np.float32, names)
-    if X.dtype != xp.float64:
+    if X.dtype != xp.float64 and not (keep_bytes and space is HOST and X.dtype == np.uint8 and X.flags.c_contiguous):
         if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
             raise ValueError(f"{name} must hold real numbers, got {X.dtype}.")
         # float32 holds every type of up to 16 bits exactly, in half the memory.

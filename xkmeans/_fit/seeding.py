@@ -161,7 +161,8 @@ def called_centers(init: Callable[..., Any], rows: Rows, k: int, rng: np.random.
     """Call `init(X, n_clusters, random_state)` as scikit-learn does, whatever it names the last argument."""
     state = np.random.RandomState(rng.integers(1 << 32))
     by_name = "random_state" in (names := inspect.signature(init).parameters) or len(names) < 3 or "kwargs" in names
-    return given_centers(init(rows.source, k, random_state=state) if by_name else init(rows.source, k, state), rows, k)
+    X = rows.source()
+    return given_centers(init(X, k, random_state=state) if by_name else init(X, k, state), rows, k)
 
 
 def given_centers(init: Any, rows: Rows, k: int) -> np.ndarray:

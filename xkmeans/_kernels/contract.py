@@ -39,7 +39,7 @@ class Marks:
 class Block:
     """Consecutive rows in one array."""
 
-    X: Array  # float32 or float64, never written to
+    X: Array  # float32, float64 or, for the Numba kernels, row-major uint8; never written to
     space: Space
     weights: Array | None = None  # float64
     start: int = 0  # the place of the first row in the whole table
@@ -50,6 +50,11 @@ class Block:
     @property
     def n(self) -> int:
         return int(self.X.shape[0])
+
+    @property
+    def is_single(self) -> bool:
+        """Whether float32 holds every cell."""
+        return bool(self.X.dtype == self.space.xp.float32 or self.X.dtype == self.space.xp.uint8)
 
     @property
     def marked(self) -> Marks:

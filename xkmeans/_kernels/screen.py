@@ -51,7 +51,7 @@ def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     least = most = scale
     if block.factors is not None:
         least, most = scale * float(xp.min(block.factors)), scale * float(xp.max(block.factors))
-    narrow = block.X.dtype == block.space.xp.float32 and _FLOAT32_SCALES[0] < least <= most < _FLOAT32_SCALES[1]
+    narrow = block.is_single and _FLOAT32_SCALES[0] < least <= most < _FLOAT32_SCALES[1]
 
     some = xp.sort(centers[:: -(-k // 31), :], axis=0)  # A median, so that one far centre costs no precision.
     origin = some[some.shape[0] // 2, :] * scale

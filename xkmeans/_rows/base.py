@@ -25,7 +25,6 @@ class Rows(ABC):
     d: int
     dtype: type[np.floating]  # of centres and distances
     columns: Columns | None
-    source: Any  # the table as a callable `init` receives it
     home: Space  # where results go
     space: Space  # where the kernels compute
     kernels: Kernels
@@ -43,6 +42,10 @@ class Rows(ABC):
     def work(self) -> Space:
         """Where centres and tallies are kept during a fit."""
         return self.space.workspace
+
+    @abstractmethod
+    def source(self) -> Any:
+        """The table as a callable `init` receives it."""
 
     @abstractmethod
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:

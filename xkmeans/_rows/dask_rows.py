@@ -43,7 +43,7 @@ class DaskRows(Rows):
     def __init__(
         self, X: Any, metric: Metric, engine: Engine, reach: float, weights: Any, columns: Columns | None
     ) -> None:
-        self.source, self._weights = X, weights
+        self._table, self._weights = X, weights
         self._table, example, self._known = _describe(X, columns)
         self.d, self.dtype, self.columns = example.values.shape[1], example.dtype, example.columns
         self.home, self._example = example.space, example.values
@@ -77,6 +77,9 @@ class DaskRows(Rows):
             raise ValueError("The chunks of X do not have the sizes that it declares. Call X.compute_chunk_sizes().")
         survey, self._largest = join_surveys(surveys, self.metric)
         return survey
+
+    def source(self) -> Any:
+        return self._table
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
         _ = self.survey

@@ -17,7 +17,7 @@ class MemoryRows(Rows):
         self, matrix: Matrix, space: Space, kernels: Kernels, weights: Array | None = None, name: str = "X"
     ) -> None:
         self.n, self.d = matrix.values.shape
-        self.dtype, self.columns, self.source, self.home = matrix.dtype, matrix.columns, matrix.values, matrix.space
+        self.dtype, self.columns, self.home, self._matrix = matrix.dtype, matrix.columns, matrix.space, matrix
         self.space, self.kernels = space, kernels
         self.block = Block(space.put(matrix.values), space, weights)
         self.survey = survey_block(kernels, self.block, name, matrix.columns)
@@ -27,6 +27,9 @@ class MemoryRows(Rows):
         """A copy of some of `rows`, with new weights, that shares their kernels."""
         matrix = Matrix(rows.take(indices), rows.space, rows.dtype)
         return cls(matrix, rows.space, rows.kernels, None if weights is None else rows.work.put(weights))
+
+    def source(self) -> Array:
+        return self._matrix.in_floats().values
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
         return [operation(self.kernels, self.block, *arguments)]

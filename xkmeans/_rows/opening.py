@@ -33,9 +33,11 @@ def open_rows(
     if engine.memory is not None:
         memory_budget(engine.memory)
 
-    matrix = as_matrix(X, "X", columns)
-    values, (n, d) = matrix.values, matrix.values.shape
-    to_gpu = matrix.space.on_cpu and engine.place(values, work_of(n, d, reach)).name == "cupy"
+    matrix = as_matrix(X, "X", columns, keep_bytes=True)
+    n, d = matrix.values.shape
+    to_gpu = matrix.space.on_cpu and engine.place(matrix.values, work_of(n, d, reach)).name == "cupy"
+    matrix = matrix.in_floats() if to_gpu else matrix
+    values = matrix.values
     if not to_gpu or (engine.memory is None and fits_gpu(values.nbytes, n)):
         try:
             return _hold(matrix, metric, engine, reach, weights, X, "X")
@@ -95,7 +97,7 @@ def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights:
     kernels = engine.kernels_for(matrix.values, space, metric, work)  # This makes the array's GPU the current one.
     try:
         weights = as_weights(weights, X, n, space.workspace)
-        return MemoryRows(matrix, space, kernels, weights, name)
+        return MemoryRows(matrix if kernels.name == "numba" else matrix.in_floats(), space, kernels, weights, name)
     except BaseException as error:
         kernels.close()
         explain_full_gpu(error)

@@ -55,9 +55,9 @@ class StreamedRows(Rows):
         self, source: Source, route: Route, kernels: Kernels, weights: np.ndarray | None, budget: int, home: Space
     ) -> None:
         self.n, self.d, self.dtype, self.columns = source.n, source.d, float_type(source), column_names(source)
-        self.source = source.array if isinstance(source, ArraySource) else source
         self.home, self.space, self.kernels = home, route.space, kernels
         self._source, self._route, self._weights, self._store = source, route, weights, Store(budget // 2)
+        self._table = source.array if isinstance(source, ArraySource) else source
         self._resident: list[Array] = []
         self._kept: dict[int, Block] = {}  # by first row, what each block remembers; it has no rows or weights
         self._vectors: dict[str, np.ndarray] = {}  # the per-row part of that, for the whole table
@@ -85,6 +85,9 @@ class StreamedRows(Rows):
         for block in self._kept.values():
             block.largest = largest
         return survey
+
+    def source(self) -> Any:
+        return self._table
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
         results = []

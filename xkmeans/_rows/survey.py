@@ -80,7 +80,7 @@ def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Colum
     block.largest = largest
     if kernels.metric.unit_rows:
         scale_to_unit(kernels, block, name)
-    finest = math.ulp(smallest) * (2.0**29 if block.X.dtype == block.space.xp.float32 else 1.0)
+    finest = math.ulp(smallest) * (2.0**29 if block.is_single else 1.0)
     if block.weights is None:
         return Survey(block.n, largest, finest, 1.0, 1.0, Total({0: block.n}))
 

@@ -11,7 +11,7 @@ from xkmeans._kernels.contract import BALANCE_ROUNDER, HIGH, LEFT, LOW, RIGHT, S
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import Table
 from xkmeans._kernels.cpu.rows import fetch_ahead, load_part, lowest_bit
-from xkmeans._kernels.cpu.sharing import add_atomically, claim, dismiss, invite
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite
 from xkmeans._kernels.cpu.simd import Memory, Value, constant, emitted, fma, least, most, where
 
 
@@ -53,15 +53,16 @@ def weigh(
     weight_units: np.ndarray,
     all_sums: np.ndarray,
     all_totals: np.ndarray,
-    listed: np.ndarray,
-    count: np.ndarray,
+    lists: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
     """`trial` is (k, 3, padded d) and each thread's sums (k, 5, padded d).
 
-    `count` ends up past the length of `listed` if that is too short.
+    A thread's count goes on past the end of its list.
     """
     invite(thread, board)
     d, sums, totals = table.X.shape[1], all_sums[thread], all_totals[thread]
+    listed, count = lists[thread], counts[thread]
     items = claim(thread, board)
     while len(items):
         for row in items:
@@ -76,7 +77,8 @@ def weigh(
                 while near:
                     column = first + lowest_bit(near)
                     near &= near - 1
-                    place = at(add_atomically(count, 0, 1) if count[0] <= len(listed) else len(listed))
+                    place = at(count[0])
+                    count[0] += 1
                     if place < len(listed):
                         listed[place, 0], listed[place, 2] = label * d + column, weight
                         listed[place, 1] = table.X[at(row), at(column)]

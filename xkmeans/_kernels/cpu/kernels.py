@@ -29,7 +29,6 @@ from xkmeans._kernels.cpu.records import (
     NO_STANDINGS,
     NO_SUMS,
     NOTHING,
-    RECHECKED,
     Bounds,
     Desk,
     Ledger,
@@ -106,13 +105,14 @@ class NumbaKernels:
             return PortableKernels(self.metric, HOST).extent(block)
         cells = frozen(X.reshape(-1, order="A").view(f"u{X.itemsize}"))
         threads = self.team.threads_for(work := 8 * cells.size)
-        found = np.zeros((threads, 32), cells.dtype)
+        found = np.zeros((threads, 128 // X.itemsize), cells.dtype)
         found[:, 1] -= 1
-        self.team.run(passes.find_extent, threads, cells.size, 1 << 16, work, cells, found)
+        unsigned = cells.dtype.type(np.iinfo(cells.dtype).max >> (X.dtype.kind == "f"))
+        self.team.run(passes.find_extent, threads, cells.size, 1 << 16, work, cells, unsigned, found)
         largest, smallest = (
             np.array([found[:, 0].max(), (found[:, 1].min(keepdims=True) + 1)[0]]).view(X.dtype).tolist()
         )
-        return largest, smallest or math.inf
+        return float(largest), float(smallest) or math.inf
 
     def nearest(self, block: Block, centers: Array) -> Array:
         return self._best(block, centers, np.zeros(block.n, np.int32), NOTHING)
@@ -152,7 +152,7 @@ class NumbaKernels:
         compiled = _entry_points(*view.types, plan.screen.narrow)
 
         compiled[prepare.draw_centers](self.kind, centers, plan.form, panel)
-        standings = self._keeper.for_pass(marks, centers)
+        standings = self._keeper.for_pass(marks, centers) if k >= 32 else NO_STANDINGS
         queued = plan.queues(n, k) and not standings.scores.size
         move, marks.centers = (centers, _plain(marks.centers), plan.screen.scale, stale_ratio(marks), bounds), centers
         if queued:
@@ -169,10 +169,7 @@ class NumbaKernels:
         arguments = plan.form, view.table, centers, panel, apart, standings, bounds, desks, ledgers, sums
         self.team.run(compiled[sweep.sweep], threads, n, CHUNK, work, *arguments)
 
-        counts = np.empty((threads, RECHECKED + 1))
-        adders = min(threads, self.team.threads_for(work := 16 * (threads - 1) * tally.table.size))
-        self.team.run(compiled[moves.hand_in], adders, k, 16, work, ledgers, sums, marks.clusters, counts)
-        gains, errors, *others = counts.T.tolist()
+        gains, errors, *others = self._hand_in(compiled, threads, queued, ledgers, sums, marks.clusters).T.tolist()
         moved, unsafe, scanned, scored, rechecked = map(sum, others)
         tally.gains += gains + errors
         tally.moved += int(moved)
@@ -229,21 +226,15 @@ class NumbaKernels:
         (k, d), p = probe.pivots.shape, self.metric.p
         threads = self.team.threads_for(work := block.n * 32 * (d + 8) * self._term_work)
         sums, weights = _by_cluster(blank_balance(k, d, p), threads), np.zeros((threads, k + 16))
-        listed, count = np.empty((most_listed(block) if probe.reach.any() else 0, 3)), np.zeros(1, np.int64)
-        trial = _by_cluster(np.stack(probe[:3]), 1)[0]
-        arguments = (
-            self._view(block).table,
-            block.marked.labels,
-            trial,
-            probe.weight_units,
-            sums,
-            weights,
-            listed,
-            count,
-        )
-        self.team.run(balance.weigh, threads, block.n, CHUNK, work, *arguments)
-        parts = [Balance(sums[each].swapaxes(0, 1)[:, :, :d], weights[each, :k], None) for each in range(threads)]
-        return add_balances(parts, p)._replace(listed=listed[: count[0]] if count[0] <= len(listed) else None)
+        room = most_listed(block) if probe.reach.any() else 0
+        lists, counts = np.empty((threads, room, 3)), np.zeros((threads, 16), np.int64)
+        given = self._view(block).table, block.marked.labels, _by_cluster(np.stack(probe[:3]), 1)[0], probe.weight_units
+        self.team.run(balance.weigh, threads, block.n, CHUNK, work, *given, sums, weights, lists, counts)
+        parts = [
+            Balance(sums[at].swapaxes(0, 1)[:, :, :d], weights[at, :k], lists[at, :count] if count <= room else None)
+            for at, count in enumerate(counts[:, 0].tolist())
+        ]
+        return add_balances(parts, p)
 
     def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
         table, d = self._view(block).table, block.X.shape[1]
@@ -280,6 +271,18 @@ class NumbaKernels:
         threads = min(tiles, self.team.threads_for(work := k * self._scan_work(k, d + 16)))
         arguments = centers, *others, self._scratch(threads, k, d)[0], self._apart
         self.team.run(compiled[prepare.wear_down_locally], threads, tiles, 1, work, *arguments)
+
+    def _hand_in(
+        self, compiled: EntryPoints, threads: int, queued: bool, ledgers: Ledger, sums: Sums, clusters: np.ndarray
+    ) -> np.ndarray:
+        """Gather what the threads of a pass found. Returns the counts of each."""
+        counts = np.empty((threads, len(ledgers.counts)))
+        if threads == 1 and not queued:  # Then there is nothing else.
+            counts[0], ledgers.counts[:] = ledgers.counts, 0
+            return counts
+        adders = min(threads, self.team.threads_for(work := 32 * (threads - 1) * sums.table.size))
+        self.team.run(compiled[moves.hand_in], adders, len(clusters), 16, work, ledgers, sums, clusters, counts)
+        return counts
 
     def _scratch(self, threads: int, k: int, d: int) -> tuple[Desk, Ledger]:
         had_threads, had_k, had_d = self._desks[:3] if self._desks else (1, 32, 0)

@@ -19,19 +19,21 @@ from xkmeans._kernels.cpu.target import TILE
 
 
 @kernel
-def find_extent(kind: Kind, thread: int, board: np.ndarray, cells: np.ndarray, found: np.ndarray) -> None:
-    """Update `found` with the largest magnitude, and the smallest less one, as unsigned views of floats.
+def find_extent(
+    kind: Kind, thread: int, board: np.ndarray, cells: np.ndarray, unsigned: Any, found: np.ndarray
+) -> None:
+    """Update `found` with the largest magnitude, and the smallest less one, of cells viewed as integers.
 
-    Magnitudes order as their bits do, with NaN on top. Taking one off wraps zero round to the largest integer.
+    `unsigned` masks out the sign. Magnitudes order as their bits do, with NaN on top. Taking one off wraps zero round
+    to the largest integer.
     """
     invite(thread, board)
     word = cells.dtype.type
-    magnitude = word(np.iinfo(cells.dtype).max >> 1)
     items = claim(thread, board)
     while len(items):
         largest, smallest = found[thread, 0], found[thread, 1]
         for i in range(at(items.start), at(items.stop)):
-            size = word(cells[i] & magnitude)
+            size = word(cells[i] & unsigned)
             largest, smallest = max(largest, size), min(smallest, word(size - word(1)))
         found[thread, 0], found[thread, 1] = largest, smallest
         items = claim(thread, board)

@@ -8,6 +8,7 @@ from numba import types
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.cpu.simd import (
     F64,
+    I8,
     I32,
     Memory,
     Value,
@@ -56,6 +57,9 @@ def transposed(starts: list[Memory], first: Any, count: Value | None = None) -> 
 
     Pieces of 16 bytes are joined, then shuffled within those 16 bytes.
     """
+    if starts[0].kind == I8:  # The columns of a row make one int32.
+        words = vector([(start + first).view(I32)[0] for start in starts])
+        return [words >> 8 * column & 0xFF for column in range(WIDTH)]
     piece, lanes = 128 // bits(starts[0].kind), len(starts)
     columns = []
     for offset in range(0, WIDTH, piece):
@@ -134,7 +138,7 @@ def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, l
     """
     readers = [(_ColumnMajor if AVX2 and matrix.layout == "F" else _Columns)(matrix, rows) for matrix, rows in sources]
     d, piece = sources[0][0].shape[1], 1
-    if AVX512 and all(matrix.layout == "C" for matrix, _ in sources):  # Only there are masked loads quick.
+    if AVX512 and all(matrix.layout == "C" and matrix.kind != I8 for matrix, _ in sources):  # Masked loads are quick.
         piece = max(128 // bits(matrix.kind) for matrix, _ in sources)
     for first in steps(0, d & -WIDTH, WIDTH):
         yield first, [reader.read(first, WIDTH) for reader in readers]

@@ -31,8 +31,8 @@ def board_size(threads: int) -> int:
 
 
 @emitted(types.int64)
-def add_atomically(board: Memory, place: Value, amount: Value) -> Value:
-    """Returns what was there before."""
+def _add(board: Memory, place: Value, amount: Value) -> Value:
+    """Add atomically, and return what was there."""
     return Value(builder().atomic_rmw("add", (board + place).pointer, amount.to(I64).code, "seq_cst"))
 
 
@@ -84,7 +84,7 @@ def invite(thread: int, board: np.ndarray) -> None:
         board[_CURSORS + each * LINE + 1] = board[START] + count * (each + 1) // threads
     if threads > 1:
         _post_this_call(board)
-        add_atomically(board, _POSTS, 1)
+        _add(board, _POSTS, 1)
 
 
 @called
@@ -94,23 +94,22 @@ def claim(thread: int, board: np.ndarray) -> range:
     A thread starts on a stretch of its own, which its cache may still hold from the last pass, and then helps others.
     The last claims are small, so that all threads finish together.
     """
-    start = stop = 0
     for turn in range(board[THREADS]):
         cursor = _CURSORS + (thread + turn) % board[THREADS] * LINE
-        left = board[cursor + 1] - _read(board, cursor)
+        end = board[cursor + 1]
+        left = end - _read(board, cursor)
         if left > 0:
             step = board[STEP] if left > 2 * board[STEP] or board[THREADS] == 1 else (board[STEP] + 7) // 8
-            start = add_atomically(board, cursor, step)
-            stop = min(start + step, board[cursor + 1])
-            if start < stop:
-                break
-    return range(start, stop)
+            start = _add(board, cursor, step)
+            if start < end:  # Another thread may have been quicker.
+                return range(start, min(start + step, end))
+    return range(0)
 
 
 @called
 def dismiss(thread: int, board: np.ndarray) -> None:
     if thread == 0 and board[THREADS] > 1:
-        add_atomically(board, _POSTS, 1)
+        _add(board, _POSTS, 1)
         while _read(board, _INSIDE):
             _give_way(board)
 
@@ -125,11 +124,11 @@ def serve(kind: Kind, thread: int, board: np.ndarray) -> None:
             idle += 1
             _give_way(board)
             continue
-        add_atomically(board, _INSIDE, 1)  # From here on, thread 0 cannot leave; but it may have left already.
+        _add(board, _INSIDE, 1)  # From here on, thread 0 cannot leave; but it may have left already.
         if _read(board, _POSTS) == post and thread < board[THREADS]:
             _repeat_call(board, thread)
             idle = 0
-        add_atomically(board, _INSIDE, -1)
+        _add(board, _INSIDE, -1)
         served = post
 
 

@@ -101,12 +101,14 @@ class Value:
         )
 
     def to(self, kind: Any) -> "Value":
-        """Convert each lane's value."""
+        """Convert each lane's value. Bytes have no sign."""
         if kind == self.kind:
             return self
         wider = bits(kind) > bits(self.kind)
         if isinstance(kind, ir.IntType):
-            name = "fptosi" if self.is_float else "trunc" if not wider else "zext" if self.kind.width == 1 else "sext"
+            name = "fptosi" if self.is_float else "trunc" if not wider else "zext" if bits(self.kind) <= 8 else "sext"
+        elif self.kind == I8:
+            return self.to(I32).to(kind)
         else:
             name = "sitofp" if not self.is_float else "fpext" if wider else "fptrunc"
         return Value(getattr(builder(), name)(self.code, _type(kind, self.lanes)))
@@ -281,8 +283,9 @@ class Memory:
 
     def load_first(self, offset: Any, count: Value, lanes: int) -> Value:
         """A vector of which only the first `count` lanes are read. The others are zero."""
-        inside, zeros = constant(list(range(lanes)), I32) < count.to(I32), constant(0.0, self.kind, lanes).code
-        name, align = f"llvm.masked.load.v{lanes}f{bits(self.kind)}.p0", I32(bits(self.kind) // 8)
+        inside, zeros = constant(list(range(lanes)), I32) < count.to(I32), constant(0, self.kind, lanes).code
+        name = f"llvm.masked.load.v{lanes}{'i' if self.kind == I8 else 'f'}{bits(self.kind)}.p0"
+        align = I32(bits(self.kind) // 8)
         return call_named(name, zeros.type, self._typed(offset, lanes), align, inside.code, zeros)
 
     def __setitem__(self, offset: Any, value: Value) -> None:
