@@ -30,6 +30,7 @@ from xkmeans._kernels.cpu.target import LANES, TILE, append_flagged
 from xkmeans._kernels.screen import TINY
 
 _BLOCK = 2 * LANES  # columns that fill a register as int16
+_FEW_WORDS = 16  # too few to look for ones that are all zeros
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a rounded number in a float32's low bits.
 
 
@@ -62,7 +63,9 @@ def _pack_columns(panel: Any, part: Value, desk: Any) -> None:
     for pair in steps(0, panel.packed.shape[1]):
         images = (desk.tile.load((2 * pair + half) * TILE + part, LANES) for half in (0, 1))
         low, high = (fma(image, inverse, _ROUNDER).view(I32) for image in images)
-        desk.packed[pair * TILE + part] = (low & 0xFFFF) | (high << 16)
+        desk.packed[pair * TILE + part] = words = (low & 0xFFFF) | (high << 16)
+        with when(panel.packed.shape[1] > _FEW_WORDS):
+            desk.used[pair] |= (~words.equals(0)).flags().to(I32)
 
 
 def _load_row(table: Any, row: Value, following: Value, panel: Any, image: Memory) -> Value:
@@ -105,14 +108,17 @@ def _load_packed(table: Any, rows: Memory, panel: Any, part: Value, desk: Any) -
             desk.packed[(pair + offset) * TILE + part] = column
 
 
-def _list_words(panel: Any, desk: Any) -> None:
-    """List the words that can add to a dot product. Wide rows, such as pictures and word counts, share many zeros."""
-    count = Variable(constant(0))
-    for first in steps(0, panel.packed.shape[1], LANES):
-        flags = (~desk.used.load(first, LANES).equals(0)).flags()
-        desk.used[first] = constant(0, I32, LANES)
-        count.value = append_flagged(flags, first, desk.words + 1, count.value)
-    desk.words[0] = count.value.to(I32)
+def _list_words(metric: Metric, form: Value, panel: Any, desk: Any) -> None:
+    """List the words that can add to a dot product. Rows of categories, counts or pixels share many zeros."""
+    pairs = panel.packed.shape[1]
+    desk.words[0] = pairs.to(I32)
+    with when(form.equals(INT16 if packs(metric) else -1) & (pairs > _FEW_WORDS)):
+        count = Variable(constant(0))
+        for first in steps(0, pairs, LANES):
+            flags = (~desk.used.load(first, LANES).equals(0)).flags()
+            desk.used[first] = constant(0, I32, LANES)
+            count.value = append_flagged(flags, first, desk.words + 1, count.value)
+        desk.words[0] = count.value.to(I32)
 
 
 def _finish(metric: Metric, form: Value, panel: Any, part: Value, unpacked: Value, desk: Any) -> None:
@@ -137,10 +143,7 @@ def load_tile(metric: Metric, form: Value, table: Any, rows: Memory, panel: Any,
         with when(~by_rows):
             _load_columns(metric, table, rows, panel, part, desk)
         _finish(metric, form, panel, part, ~by_rows, desk)
-    desk.words[0] = panel.packed.shape[1].to(I32)
-    if can_pack_rows:
-        with when(by_rows):
-            _list_words(panel, desk)
+    _list_words(metric, form, panel, desk)
 
 
 @emitted()
@@ -154,4 +157,4 @@ def load_centers(metric: Metric, form: Value, first: Value, panel: Any, desk: An
                 desk.tile[(column + offset) * TILE + part] = image
         desk.lanes[NORM + part] = vector([panel.norms[label] for label in labels])
         _finish(metric, form, panel, part, form.equals(INT16), desk)
-    desk.words[0] = panel.packed.shape[1].to(I32)
+    _list_words(metric, form, panel, desk)

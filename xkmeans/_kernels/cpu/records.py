@@ -119,8 +119,8 @@ class Desk(NamedTuple):
     packed: np.ndarray
     scores: np.ndarray
     staged: np.ndarray  # int16 images on their way into `packed`
-    used: np.ndarray  # for each word of those, the bits that any row has set
-    words: np.ndarray  # how many words of `packed` count, and then which, unless all do
+    used: np.ndarray  # for each word of `packed`, zero if it is zero in every row
+    words: np.ndarray  # how many are used and then, unless that is all, which
     lanes: np.ndarray  # see the names below
     winners: np.ndarray
     shortlist: np.ndarray

@@ -34,6 +34,7 @@ from xkmeans._kernels.cpu.target import AVX2, GROUP, LANES, TILE, pair_dot, pick
 from xkmeans._kernels.screen import Slack, dot_error
 
 PARTS = range(0, TILE, LANES)
+_HALF = GROUP // 2
 Scores = Iterable[tuple[int, int, Value]]  # each a place in a group of centres, a part of the tile, and its vector
 
 
@@ -90,7 +91,7 @@ class Scorer:
     def in_form(self, form: Value) -> Iterator[tuple[Callable[[list[Value]], Scores], int]]:
         """A branch for each form, with its method and the size of its groups."""
         with when(form.equals(DIRECT)):
-            yield self._direct, GROUP // 2  # It takes two operations a column, and its lists are often short.
+            yield self._direct, _HALF  # It takes two operations a column, and its lists are often short.
         if self.metric.p == 2:
             with when(form.equals(EXPANDED)):
                 yield self._expanded, GROUP
@@ -182,8 +183,15 @@ def _stored(scores: Scores, first: Value, desk: Any) -> Scores:
 def _groups(scorer: Scorer, form: Value, listed: Memory, count: Value) -> Iterator[tuple[Scores, Memory]]:
     """Loop over groups of listed centres. Their scores go into `desk.scores` as they are read."""
     for method, size in scorer.in_form(form):
-        for first in steps(0, count, size):
-            yield _stored(method([listed[first + place] for place in range(size)]), first, scorer.desk), listed + first
+        # A list of all centres may end with half a group. Among lists of many lengths, that branch is mispredicted.
+        short = where(count.equals(scorer.panel.images.shape[0] - 1), constant(_HALF if size == GROUP else 0), 0)
+        loops = [(size, steps(0, count - short, size))]
+        if size == GROUP:
+            loops.append((_HALF, steps((count - short + (GROUP - 1)) / GROUP * GROUP, count, _HALF)))
+        for length, firsts in loops:
+            for first in firsts:
+                labels = [listed[first + place] for place in range(length)]
+                yield _stored(method(labels), first, scorer.desk), listed + first
 
 
 @emitted()
@@ -222,10 +230,10 @@ def rank_with_discounts(panel: Any, labels: Memory, rows: Memory, desk: Any) -> 
     for lane in steps(0, TILE):
         desk.scores[labels[rows[lane]].to(I64) * TILE + lane] = constant(math.inf, F32)
     ranking, last = _Ranking(desk), panel.discounts.size - 1
-    for first in steps(0, last + 1, GROUP // 2):
+    for first in steps(0, last + 1, _HALF):
         scores = [
             (place, part, desk.scores.load((first + place) * TILE + part, LANES) * discount)
-            for place in range(GROUP // 2)
+            for place in range(_HALF)
             for discount in [panel.discounts[least(first + place, last)].to(F32)]
             for part in PARTS
         ]
