@@ -91,7 +91,7 @@ def test_centres_that_stand_still_can_still_win_and_lose_rows(trait, p):
             centers, restless = partition.centers.copy(), [*range(12), 12 + step]
             centers[restless] += 0.2 * rng.normal(size=(13, 40))
             partition.move_to(centers)
-            resumed += rows.kernels._keeper.scores.size > 0
+            resumed += rows.kernels.assigner.keeper.scores.size > 0
             np.testing.assert_array_equal(rows.block.marks.labels, oracle.nearest(X, partition.centers, "minkowski", p))
     assert resumed > 10
 

@@ -29,7 +29,8 @@ class Neighbours:
         self.centers = to_host(partition.centers)
         self.masses = to_host(partition.weights).copy()
         self.own = costs_at(rows, slice(0, rows.n), self._positions, self.labels)
-        self.errors = np.bincount(self.labels, self.own * self.weights, self._k)
+        self._weighted = self.own * self.weights
+        self.errors = np.bincount(self.labels, self._weighted, self._k)
         self.cost = math.fsum(self.errors.tolist())  # The same, however the clusters are numbered.
 
     @cached_property
@@ -43,6 +44,12 @@ class Neighbours:
     @cached_property
     def other(self) -> np.ndarray:
         return costs_at(self._rows, slice(0, self._rows.n), self._positions, self.runners)
+
+    @cached_property
+    def running_costs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in order of cluster, and their weighted costs added up in that order."""
+        order = self.labels.astype(np.min_scalar_type(self._k)).argsort(kind="stable")
+        return order, self._weighted.take(order).cumsum()
 
     def utilities(self) -> np.ndarray:
         """What the cost would rise by without each centre, if no other moved."""

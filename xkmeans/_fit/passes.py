@@ -97,9 +97,7 @@ def renumber(kernels: Kernels, block: Block, order: np.ndarray) -> None:
     """Let cluster `order[j]` be called j. Leads stay valid; a row with a tie has none, so it is scanned again."""
     work, marks = block.space.workspace, block.marked
     xp = work.xp
-    names = work.put(np.argsort(order).astype(np.int32))
-    for slab in work.slabs(block.n):
-        marks.labels[slab] = xp.take(names, marks.labels[slab])
+    kernels.rename(marks.labels, work.put(np.argsort(order).astype(np.int32)))
     marks.clusters[...] = xp.take(marks.clusters, work.put(order), axis=0)
     marks.centers = xp.take(marks.centers, work.put(order), axis=0)
 

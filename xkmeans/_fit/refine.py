@@ -135,9 +135,7 @@ class Search:
         """New centres beside those of the costliest clusters, each toward a row that is drawn by its cost."""
         errors = here.errors * self.rng.random(len(here.errors)) if wandering else here.errors
         clusters = (-errors).argsort(kind="stable")[: min(count, np.count_nonzero(errors))]
-        # With the rows in order of cluster, each cluster owns a stretch of the running cost.
-        order = here.labels.astype(np.min_scalar_type(len(errors))).argsort(kind="stable")
-        running, ends = (here.own * here.weights)[order].cumsum(), here.errors.cumsum()[clusters]
+        (order, running), ends = here.running_costs, here.errors.cumsum()[clusters]
         places = running.searchsorted(ends - here.errors[clusters] * self.rng.random(len(clusters)))
         drawn = order[np.minimum(places, len(order) - 1)]
         return 0.7 * here.centers[clusters] + 0.3 * seeding.centers_at(self.rows, drawn)
@@ -151,5 +149,5 @@ def _without_least(crowd: Neighbours, utilities: np.ndarray, count: int) -> np.n
             break
         if j not in needed:
             keep[j], count = False, count - 1
-            needed.add(int(np.bincount(crowd.runners[crowd.labels == j]).argmax()))
+            needed.add(int(np.bincount(crowd.runners.compress(crowd.labels == j)).argmax()))
     return crowd.centers[keep]

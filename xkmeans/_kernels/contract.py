@@ -219,6 +219,9 @@ class Kernels(Protocol):
     def drawn(self, lottery: Lottery) -> Array:
         """The places, in order, of the rows that are kept."""
 
+    def rename(self, labels: Array, names: Array) -> None:
+        """Replace each label, in place, by `names[label]`. Both are int32."""
+
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         """Pairs (centre, row), sorted, among them all whose reference cost is below that row's in `costs`."""
 

@@ -106,6 +106,10 @@ class PortableKernels:
             )
         return xp.concat(kept)
 
+    def rename(self, labels: Array, names: Array) -> None:
+        for slab in self.work.slabs(len_of(labels)):
+            labels[slab] = self.work.xp.take(names, labels[slab])
+
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         xp = self.work.xp
         scorer = Scorer(block, centers, plan_screen(block, centers, self.metric), self.metric, self._matmul_unit)

@@ -29,6 +29,7 @@ AHEAD = 4 * TILE  # rows that are prefetched at most
 BATCH = 64  # pairs whose reference costs are computed in one go
 
 NOTHING = np.empty(0)
+NOT_APART = np.empty((0, 0), np.float32)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class Plan:
     queue_from: int = 1  # the next pass in which rows queue by label
     effort: float = 0.0  # of the last pass, in scores for each row of the block
     unsafe: float = 1.0  # the share of the rows whose leads had worn away in it
-    scanned_again: float = 0.0  # and of those that its standings left in doubt
+    scanned: float = 1.0  # and the share that it scanned; those that its standings left in doubt count twice
 
     def queues(self, n: int, k: int) -> bool:
         return self.passes >= self.queue_from and 12 + self.scattering <= k <= min(MOST_APART, n // TILE)
@@ -43,7 +43,7 @@ class Plan:
         self, n: int, k: int, d: int, queued: bool, unsafe: float, scanned: float, scored: float, rechecked: float
     ) -> None:
         self.passes, self.effort, self.unsafe = self.passes + 1, (scored + _loading(d) * scanned) / n, unsafe / n
-        self.scanned_again = max(scanned / n - 1, 0.0)
+        self.scanned = scanned / n
         if queued and scored > scanned * (0.75 * k - self.scattering) and scanned > 0.25 * n and d > 8:
             # Neither lists nor bounds gain. Centres may spread out later, though seldom after their first steps.
             self.queue_from = self.passes * (16 if self.passes > 2 and scored > 0.95 * scanned * k else 4)
@@ -59,13 +59,13 @@ class StandingsKeeper:
     def __init__(self) -> None:
         self.scores = NO_STANDINGS.scores
         self._missed = 0.0  # the effort that they would have saved since they were last kept
-        self._seen: tuple[Marks | None, Array, int, int] = None, None, 0, 0
+        self._seen: tuple[Array, int, int] = None, 0, 0
 
     def for_pass(self, marks: Marks, centers: Array) -> Standings:
-        (k, d), plan, (last_marks, last_centers, *last) = centers.shape, marks.plan, self._seen
-        self._seen = marks, centers, plan.passes + 1, plan.form
+        (k, d), plan, (last_centers, *last) = centers.shape, marks.plan, self._seen
+        self._seen = centers, plan.passes + 1, plan.form
         kept, self.scores, loading = self.scores, NO_STANDINGS.scores, _loading(d)
-        if marks is not last_marks or marks.centers is not last_centers or last != [plan.passes, plan.form]:
+        if marks.centers is not last_centers or last != [plan.passes, plan.form]:
             self._missed = 0.0
             return NO_STANDINGS
         # While all rows are scanned, leads are fresh. Left to wear, about twice as many would fail.
@@ -74,7 +74,7 @@ class StandingsKeeper:
             return NO_STANDINGS
         moved = (centers != marks.centers).any(axis=1)
         listed = np.flatnonzero(moved)
-        saving = without - (len(listed) + loading + (plan.scanned_again if kept.size else 0.05) * (k + loading))
+        saving = without - (len(listed) + loading + (plan.scanned - 1 if kept.size else 0.05) * (k + loading))
         self._missed = max(self._missed + saving, 0.0) * (not kept.size)
         # To start, they take a scan of all rows and centres. Wait until doing without has cost as much.
         if saving <= 0 or (not kept.size and (saving < without / 3 or self._missed < k + loading - plan.effort)):

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from xkmeans._kernels.cpu.sharing import CLOSED, START, STEP, STOP, THREADS, YIE
 
 # Work is counted in multiply-adds, or their like in time.
 _WORK_PER_THREAD = 1.5e6  # Less does not repay sharing, even with a helper that is awake.
-_WORK_TO_WAKE, _WORK_TO_START = 1e7, 1e8  # Helpers are woken, or started, once this much has been done without them.
+_WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
+# Threads take half a millisecond to start and to end. That needs a job of this size, or a call as old as these seconds.
+_WORK_TO_START, _AGE_TO_START = 1e8, 0.003
 _WORK_PER_CALL = 4e9  # A thread's share of one call. Ctrl-C gets through between calls.
 
 if sys.platform == "win32":
@@ -34,10 +37,10 @@ class Team:
         self.kind, self.size = kind, size
         self._board = aligned_zeros((board_size(size),), np.int64)
         self._entries = self._board.data  # Quicker to write to than the array.
-        self._entries[YIELD] = _GIVE_WAY_AT
+        self._entries[YIELD], self._entries[THREADS] = _GIVE_WAY_AT, 1
         self._pool: ThreadPoolExecutor | None = None
         self._helpers: dict[int, Future[None]] = {}  # those that are awake, by thread
-        self._lock, self._unaided = Lock(), 0.0
+        self._lock, self._unaided, self._due = Lock(), 0.0, monotonic() + _AGE_TO_START
 
     def threads_for(self, work: float) -> int:
         return max(1, min(self.size, int(work / _WORK_PER_THREAD)))
@@ -47,14 +50,17 @@ class Team:
 
         `work` is the most that all of them could take.
         """
-        entries, per_call = self._entries, n
-        if work > _WORK_PER_CALL * threads:
-            per_call = max(1, int(n * _WORK_PER_CALL / work)) * threads
-        entries[STEP], entries[THREADS] = min(step, -(-per_call // threads)), threads
+        entries = self._entries
+        if threads == 1 and work < _WORK_PER_CALL:
+            entries[START], entries[STOP], entries[STEP] = 0, n, step
+            call(self.kind, 0, self._board, *arguments)
+            return
+        per_call = min(n, max(1, int(n * _WORK_PER_CALL / work)) * threads)
         try:
+            entries[STEP], entries[THREADS] = min(step, -(-per_call // threads)), threads
             if threads > 1:
                 self._wake(threads, work)
-            for start in range(0, n, per_call or 1):
+            for start in range(0, n, per_call):
                 entries[START], entries[STOP] = start, min(start + per_call, n)
                 call(self.kind, 0, self._board, *arguments)
         finally:
@@ -64,7 +70,7 @@ class Team:
         with self._lock:
             asleep = [thread for thread in range(1, threads) if thread not in self._helpers]
             self._unaided += work * bool(asleep)
-            if self._unaided >= (_WORK_TO_WAKE if self._pool else _WORK_TO_START):
+            if self._unaided >= _WORK_TO_WAKE and (self._pool or work >= _WORK_TO_START or monotonic() > self._due):
                 self._pool, self._unaided = self._pool or ThreadPoolExecutor(self.size - 1, "xkmeans"), 0.0
                 self._helpers |= {thread: self._pool.submit(self._help, thread) for thread in asleep}
 

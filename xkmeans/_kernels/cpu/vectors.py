@@ -1,4 +1,4 @@
-"""The passes over one number a row: adding them up exactly, and drawing rows by them."""
+"""The passes over one number a row: exact totals, drawing rows, and renaming labels."""
 
 import numpy as np
 from numba import types
@@ -80,5 +80,16 @@ def draw(
         for row in items:
             chance = _chance(rates[at(labels[at(row)])], by_cost, costs[at(row)], weights[at(row)])
             kept[at(row)] = _ticket(first + row) / lottery.TICKETS < chance
+        items = claim(thread, board)
+    dismiss(thread, board)
+
+
+@kernel
+def rename(kind: Kind, thread: int, board: np.ndarray, labels: np.ndarray, names: np.ndarray) -> None:
+    invite(thread, board)
+    items = claim(thread, board)
+    while len(items):
+        for row in items:
+            labels[at(row)] = names[at(labels[at(row)])]
         items = claim(thread, board)
     dismiss(thread, board)
