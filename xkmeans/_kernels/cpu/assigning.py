@@ -6,7 +6,7 @@ from xkmeans._base.arrays import Array
 from xkmeans._kernels.bounds import stale_ratio
 from xkmeans._kernels.contract import Block, Tally, fresh_marks
 from xkmeans._kernels.cpu import moves, prepare, sweep
-from xkmeans._kernels.cpu.records import CHUNK, NO_STANDINGS, NOT_APART, Bounds, Ledger, Sums
+from xkmeans._kernels.cpu.records import CHUNK, NO_STANDINGS, NOT_APART, RADIUS, Bounds, Ledger, Sums
 from xkmeans._kernels.cpu.tactics import Plan, StandingsKeeper, first_form
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.cpu.workshop import Workshop, plain
@@ -25,6 +25,7 @@ class Assigner:
         self.bounds = Bounds.of(self.marks.labels, self.marks.leads, self.marks.clusters)
         self.panel, self.compiled = self.view.panel(screen, self.k), self.view.compiled(screen)
         self.keeper = StandingsKeeper() if self.k >= TILE else None
+        self._apart_for: np.ndarray | None = None  # the centres of the last pass, if it used their distances apart
         self._work = self.n * shop.scan_work(self.k, self.d)
 
     def serves(self, block: Block) -> bool:
@@ -59,15 +60,23 @@ class Assigner:
         """Record the move of the centres. Returns their distances apart, if rows are to queue by label."""
         shop, marks, k, d = self.shop, self.marks, self.k, self.d
         move = centers, plain(marks.centers), marks.plan.screen.scale, stale_ratio(marks), self.bounds
-        marks.centers = centers
+        measure = marks.centers is not self._apart_for or self._have_strayed()
+        marks.centers, self._apart_for = centers, centers if queued else None
         if not queued:
             self.compiled[prepare.wear_down](shop.team.kind, *move)
             return NOT_APART
         tiles, apart = -(-k // TILE), shop.apart(k)
-        threads = min(tiles, shop.team.threads_for(work := k * shop.scan_work(k, d + 16)))
-        others = marks.plan.form, self.panel, shop.scratch(threads, k, d)[0], apart
+        threads = min(tiles, shop.team.threads_for(work := k * shop.scan_work(k, d * measure + 8)))
+        others = marks.plan.form, self.panel, shop.scratch(threads, k, d)[0], apart, measure
         shop.team.run(self.compiled[prepare.wear_down_locally], threads, tiles, 1, work, *move, *others)
         return apart
+
+    def _have_strayed(self) -> bool:
+        """Whether to measure the distances between centres again. The more that costs, the further they may stray."""
+        share = self.k**2 / (self.n * self.marks.plan.effort + 1)
+        return (
+            share < 0.02 or self.bounds.strayed.sum() > 0.1 * min(share**0.5, 1) * self.marks.clusters[:, RADIUS].sum()
+        )
 
     def _hand_in(self, threads: int, ledgers: Ledger, sums: Sums) -> np.ndarray:
         """Gather what the threads of a pass found. Returns the counts of each."""

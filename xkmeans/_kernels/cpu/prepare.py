@@ -12,8 +12,8 @@ from xkmeans._kernels.cpu.loading import load_centers
 from xkmeans._kernels.cpu.records import DIRECT, INT16, INT16_NORM, LEAD, RADIUS, TOP, UPPER, WEAR, Bounds, Desk, Panel
 from xkmeans._kernels.cpu.rows import load_part
 from xkmeans._kernels.cpu.scoring import kept_share, score_tile
-from xkmeans._kernels.cpu.screening import measure_apart
-from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
+from xkmeans._kernels.cpu.screening import local_wear, store_apart
+from xkmeans._kernels.cpu.sharing import START, claim, dismiss, invite, own
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, steps
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.screen import TINY
@@ -99,16 +99,19 @@ def wear_down_locally(
     panel: Panel,
     desks: Desk,
     apart: np.ndarray,
+    measure: bool,
 ) -> None:
-    """Fill `apart` with lower bounds on the distances between centres, and let those sharpen `wear_down`.
+    """`wear_down`, sharpened by `apart`: lower bounds on the distances between centres, which `measure` renews.
 
     A centre j takes at most drift[a] + drift[j] off a lead in cluster a. It also leaves every row there a lead
     of apart[a, j] - 2 radius, and no row claims more than the cluster's largest lead: so a far centre takes nothing.
     An item is a tile of centres.
     """
     (k, d), clusters, desk = centers.shape, bounds.clusters, own(desks, thread)
-    if thread == 0:
+    if thread == 0 and board[START] == 0:
         _find_drift(kind, centers, before, scale, bounds.drift)
+        for j in range(k):
+            bounds.strayed[j] = 0.0 if measure else (bounds.strayed[j] + bounds.drift[j]) * ROUND_UP
     invite(thread, board)
     tiles = claim(thread, board)
     while len(tiles):
@@ -118,9 +121,11 @@ def wear_down_locally(
                 clusters[j, RADIUS] += bounds.drift[j]
                 lead = max(clusters[j, TOP] - clusters[j, WEAR], 0.0)
                 desk.lanes[UPPER + j - first] = (lead + 2 * clusters[j, RADIUS]) * ROUND_UP
-            load_centers(kind, form, first, panel, desk)
-            score_tile(kind, form, panel, d, k, desk)
-            measure_apart(kind, form, panel, d, first, bounds.drift, desk, apart)
+            if measure:
+                load_centers(kind, form, first, panel, desk)
+                score_tile(kind, form, panel, d, k, desk)
+                store_apart(kind, form, panel, d, first, desk, apart)
+            local_wear(apart, bounds, first, desk)
             for j in labels:
                 step, wear = desk.lanes[LEAD + j - first] * ROUND_UP, clusters[j, WEAR]
                 lead = max(clusters[j, TOP] - wear, 0.0)

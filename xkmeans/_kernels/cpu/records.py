@@ -204,7 +204,8 @@ class Bounds(NamedTuple):
     clusters: np.ndarray
     limits: np.ndarray
     bases: np.ndarray
-    drift: np.ndarray
+    drift: np.ndarray  # how far each centre has just moved
+    strayed: np.ndarray  # and how far since their distances apart were measured
 
     @classmethod
     def of(cls, labels: np.ndarray, leads: np.ndarray, clusters: np.ndarray) -> "Bounds":
@@ -215,5 +216,5 @@ class Bounds(NamedTuple):
             clusters,
             np.full(_padded(k + 1, 32), math.inf, np.float32),
             np.zeros(_padded(k, 32), np.float32),
-            np.zeros(_padded(k, TILE), np.float32),
+            *np.zeros((2, _padded(k, TILE)), np.float32),
         )

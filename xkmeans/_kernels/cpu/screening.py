@@ -6,7 +6,7 @@ from typing import Any
 from numba import types
 
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.bounds import ROUND_UP
+from xkmeans._kernels.bounds import ROUND_DOWN, ROUND_UP
 from xkmeans._kernels.cpu.records import BEST, CEILING, FENCE, LEAD, MARGIN, NORM, SECOND, UPPER
 from xkmeans._kernels.cpu.scoring import Scorer, kappa_of, slack_of
 from xkmeans._kernels.cpu.simd import (
@@ -64,12 +64,18 @@ def measure_own(metric: Metric, form: Value, panel: Any, d: Value, label: Value,
     return _largest(desk, UPPER)
 
 
+def _apart_now(apart: Memory, bounds: Any, label: Value, first: Value, lanes: int) -> Value:
+    """Lower bounds on the distances from one centre to a few, which allow for their moves since they were measured."""
+    strayed = bounds.strayed.load(first, lanes) + bounds.strayed[label]
+    return apart.load(label * apart.shape[1] + first, lanes) * ROUND_DOWN - strayed
+
+
 @emitted(types.int64)
-def list_near(panel: Any, apart: Memory, label: Value, radius: Value, desk: Any) -> Value:
+def list_near(panel: Any, apart: Memory, bounds: Any, label: Value, radius: Value, desk: Any) -> Value:
     """List the centres that could win a row within `radius` of the centre `label`, and fence off the others."""
     reach, count, beyond = radius * 2.05, Variable(constant(0)), Variable(constant(math.inf, F32, LANES))
     for first in steps(0, apart.shape[0], LANES):
-        distances = apart.load(label * apart.shape[1] + first, LANES)
+        distances = _apart_now(apart, bounds, label, first, LANES)
         is_far = ~(distances < least(reach, 1e38))  # The padding always is.
         beyond.value = least(where(is_far, distances, math.inf), beyond.value)
         count.value = append_flagged((~is_far).flags(), first, desk.shortlist, count.value)
@@ -134,21 +140,25 @@ def under_ceiling(place: Value, desk: Any) -> Value:
 
 
 @emitted()
-def measure_apart(
-    metric: Metric, form: Value, panel: Any, d: Value, first: Value, drift: Memory, desk: Any, apart: Memory
-) -> None:
-    """Turn the scores of a tile of centres into lower bounds on their distances, in columns of `apart`.
-
-    LEAD becomes the most that another centre can take off a lead in each cluster, of which UPPER holds the largest
-    lead plus the diameter. See `prepare.wear_down_locally`.
-    """
+def store_apart(metric: Metric, form: Value, panel: Any, d: Value, first: Value, desk: Any, apart: Memory) -> None:
+    """Turn the scores of a tile of centres into lower bounds on their distances, in columns of `apart`."""
     for part in steps(0, TILE, LANES):
-        centers, wear = _Part(metric, form, panel, d, desk, part), Variable(constant(0.0, F32, LANES))
-        labels = constant(list(range(LANES)), I32) + (first + part).to(I32)
-        spans, own_drift = desk.lanes.load(UPPER + part, LANES), drift.load(first + part, LANES)
+        centers = _Part(metric, form, panel, d, desk, part)
+        exists = constant(list(range(LANES)), I32) < (apart.shape[0] - first - part).to(I32)
         for other in steps(0, apart.shape[0]):
             distances = centers.lower(desk.scores.load(other * TILE + part, LANES))
-            apart[other * apart.shape[1] + first + part] = where(labels < apart.shape[0].to(I32), distances, math.inf)
-            taken = least(own_drift + drift[other], spans - distances)
-            wear.value = most(where(labels.equals(other.to(I32)), 0.0, taken), wear.value)
-        desk.lanes[LEAD + part] = wear.value
+            apart[other * apart.shape[1] + first + part] = where(exists, distances, math.inf)
+
+
+@emitted()
+def local_wear(apart: Memory, bounds: Any, first: Value, desk: Any) -> None:
+    """For a tile of clusters, the most that another centre can take off a lead: see `prepare.wear_down_locally`.
+
+    It goes into LEAD. UPPER must hold each cluster's largest lead plus its diameter.
+    """
+    labels, wear = constant(list(range(TILE)), I32) + first.to(I32), Variable(constant(0.0, F32, TILE))
+    spans, drifts = desk.lanes.load(UPPER, TILE), bounds.drift.load(first, TILE)
+    for other in steps(0, apart.shape[0]):
+        taken = least(drifts + bounds.drift[other], spans - _apart_now(apart, bounds, other, first, TILE))
+        wear.value = most(where(labels.equals(other.to(I32)), 0.0, taken), wear.value)
+    desk.lanes[LEAD] = wear.value

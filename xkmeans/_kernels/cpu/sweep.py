@@ -177,7 +177,7 @@ def sweep(
         if home >= 0:
             radius = measure_own(kind, form, panel, d, home, desk)
             ledger.radii[at(home)] = max(ledger.radii[at(home)], radius)
-            listed, count = desk.shortlist, list_near(panel, apart, home, radius, desk)
+            listed, count = desk.shortlist, list_near(panel, apart, bounds, home, radius, desk)
         elif resumed:
             _resume(standings, labels, rows, desk)
             listed, count = standings.listed, standings.listed.size - TILE
