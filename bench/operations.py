@@ -150,13 +150,16 @@ def serial_share():
 
     shared, run = [], Team.run
 
-    def timed_run(*arguments, **options):
-        start, threads = time.perf_counter(), run(*arguments, **options)
+    def timed_run(*arguments):
+        start = time.perf_counter()
+        run(*arguments)
         shared.append(time.perf_counter() - start)
-        return threads
 
     X = clustered(10_000_000, 16)
-    fits = {"50 iterations": lloyd(X, 100, n_threads=1), "default fit": partial(xkmeans.kmeans, X, 100, n_threads=1)}
+    fits = {
+        "50 iterations": lloyd(X, 100, n_threads=1),
+        "default fit": partial(xkmeans.kmeans, X, 100, n_threads=1, random_state=0),
+    }
     for name, fit in fits.items():
         fit()
         shared.clear()
@@ -165,22 +168,31 @@ def serial_share():
         yield f"serial part of {name}, 10,000,000 x 16, k=100", whole - sum(shared), "all of it on one thread", whole
 
 
+def _reading(X):
+    """A call that reads every byte of a contiguous table once, on all cores."""
+    parts = np.array_split(X.ravel("K"), default_threads())
+
+    def read():
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(np.max, parts))
+
+    return read
+
+
 def floors():
-    """One pass that skips nothing, against reading the table twice (checks, then labels) or a float32 matmul's rate."""
+    """Passes against reading the table, or against a float32 matmul's rate, whichever would take longer."""
     square = noise(3000, 3000)
     for n, d, k in [(4_000_000, 16, 8), (200_000, 32, 64), (70_000, 784, 64), (32_000, 256, 512)]:
         X = noise(n, d)
-        with ThreadPoolExecutor() as pool:
-            parts = np.array_split(X, default_threads())
-            calls = {
-                "xkmeans": partial(lloyd(X, k, 1)().predict, X),
-                "memory": lambda parts=parts: list(pool.map(np.max, parts)),
-                "arithmetic": lambda: square @ square,
-            }
-            found = {name: timing.seconds for name, timing in side_by_side(calls).items()}
-        limits = {"memory": 2 * found["memory"], "arithmetic": found["arithmetic"] * n * d * k / 3000**3}
+        calls = {"xkmeans": partial(lloyd(X, k, 1)().predict, X), "read": _reading(X), "dot": lambda: square @ square}
+        found = {name: timing.seconds for name, timing in side_by_side(calls).items()}
+        # `predict` reads the table twice: to check it, and to label it.
+        limits = {"memory": 2 * found["read"], "arithmetic": found["dot"] * n * d * k / 3000**3}
         limit = max(limits, key=limits.get)
         yield f"predict, {n:,} x {d}, k={k}", found["xkmeans"], f"{limit} floor", limits[limit]
+    X = np.asfortranarray(clustered(100_000, 256))
+    floor = {"memory floor": repeated(_reading(X), 50)}
+    yield from compare("50 iterations, 100,000 x 256, k=64", {"column-major": lloyd(X, 64)}, floor)
 
 
 CLOCK = """

@@ -58,6 +58,22 @@ def test_the_first_small_fit_does_not_compile_and_a_later_process_need_not(tmp_p
     assert python(fit.format("auto") + misses, **cache) == ["numba", inertia, "0"]
 
 
+def test_a_cache_file_that_holds_another_metrics_code_is_not_used(tmp_path):
+    pytest.importorskip("numba")
+    code = """
+        from xkmeans._base.metrics import Metric
+        from xkmeans._kernels.contract import Block
+        from xkmeans._kernels.cpu.kernels import HOST, NumbaKernels
+        block, zero = Block(np.array([[3.0, 4.0]]), HOST), (np.zeros((1, 2)), np.zeros(1, np.int32))
+        for p in (1.0, 2.0):
+            print(*NumbaKernels(Metric("minkowski", p), 1).costs(block, slice(0, 1), *zero))
+    """
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ["7.0", "25.0"]
+    first, second = tmp_path.glob("*/passes.find_costs*.nbc")
+    first.write_bytes(second.read_bytes())
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ["7.0", "25.0"]
+
+
 def test_without_numba_it_says_so_once():
     code = """
         sys.modules["numba"] = None

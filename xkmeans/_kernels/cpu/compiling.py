@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,18 @@ def kernel(function: Callable[..., Any]) -> Any:
         compiled = njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder for the cache is writable.
         return njit(**_OPTIONS)(function)
-    # Before it loads anything, Numba imports all that it can compile, and SciPy. These kernels use none of that.
     with suppress(AttributeError):
-        compiled._cache.load_overload = compiled._cache._load_overload
+        compiled._cache.load_overload = partial(_load, compiled._cache._load_overload)
     return compiled
+
+
+def _load(read: Callable[..., Any], wanted: tuple[Any, ...], context: Any) -> Any:
+    """Read from the cache, without Numba's imports of all that it can compile, and SciPy, which no kernel uses.
+
+    Two processes that compile at once can be given the same file name, so a file may hold code for other types.
+    """
+    found = read(wanted, context)
+    return found if found is not None and found.signature.args == wanted else None
 
 
 class EntryPoints(dict[Any, Callable[..., None]]):
