@@ -210,7 +210,7 @@ def _in_new_process(code, **environment):
 
 
 def start_up():
-    code = "import numpy, xkmeans; xkmeans.kmeans(numpy.random.rand(20000, 8), 4, kernels='tuned'); print(clock())"
+    code = "import numpy, xkmeans; xkmeans.kmeans(numpy.random.rand(60000, 8), 16, kernels='tuned'); print(clock())"
     with tempfile.TemporaryDirectory() as cache:
         times = [_in_new_process(code, NUMBA_CACHE_DIR=cache)[0] for _ in range(4)]
     yield "import and a default fit, later process", sorted(times[1:])[1], "xkmeans compiling", times[0]

@@ -58,13 +58,16 @@ def _post_this_call(board: Memory) -> None:
     code = builder()
     enclosing = code.function
     result, error, *arguments = enclosing.args  # Numba's calling convention; then come the kind and the thread.
-    saved = cgutils.alloca_once_value(code, cgutils.make_anonymous_struct(code, arguments))
+    bundle = cgutils.make_anonymous_struct(code, arguments)
+    saved = cgutils.alloca_once_value(code, bundle)
 
     repeat = ir.Function(code.module, ir.FunctionType(ir.VoidType(), [I64, I64]), f"{enclosing.name}.repeat")
     repeat.linkage = "internal"
     inner = ir.IRBuilder(repeat.append_basic_block())
-    kind, _, *rest = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(repeat.args[0], saved.type)))
-    outputs = [inner.alloca(each.type.pointee) for each in (result, error)]
+    kind, _, *rest = cgutils.unpack_tuple(
+        inner, inner.load(inner.inttoptr(repeat.args[0], saved.type), typ=bundle.type)
+    )
+    outputs = [inner.bitcast(inner.alloca(I64), each.type) for each in (result, error)]  # Each gets a pointer.
     inner.call(enclosing, [*outputs, kind, repeat.args[1], *rest])
     inner.ret_void()
     board[_CALL], board[_ARGUMENTS] = (Value(code.ptrtoint(each, I64)) for each in (repeat, saved))
