@@ -124,6 +124,27 @@ def test_four_threads_fit_at_once_and_none_is_left(kernels):
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.parametrize(
+    ("launch", "printed"),
+    [
+        ("threading.Thread(target=lambda: (time.sleep(0.2), fit(5))).start()", ["5", "5"]),
+        ("atexit.register(fit, 5)", ["5", "5"]),
+        ("threading.Thread(target=fit, args=[10**6], daemon=True).start(); time.sleep(0.2)", ["5"]),
+    ],
+)
+def test_a_fit_works_as_python_exits_and_does_not_hold_it_up(launch, printed):
+    pytest.importorskip("numba")
+    code = f"""
+        import atexit, threading, time
+        X = np.random.default_rng(0).random((1_000_000, 16), "f4")
+        def fit(steps):
+            print(xkmeans.kmeans(X, 64, init=X[:64], tol=0, max_iter=steps, kernels="tuned", n_threads=2).n_iter)
+        fit(5)
+        {launch}
+    """
+    assert python(code) == printed
+
+
 @posix_only
 def test_ctrl_c_ends_a_fit_in_the_middle_of_a_pass(kernels):
     code = f"""
@@ -145,6 +166,32 @@ def test_ctrl_c_ends_a_fit_in_the_middle_of_a_pass(kernels):
             assert child.communicate(timeout=30)[0].split() == [b"interrupted", b"1"]
         finally:
             child.kill()
+
+
+@posix_only
+def test_ctrl_c_at_any_moment_neither_hangs_nor_leaves_a_thread():
+    pytest.importorskip("numba")
+    code = """
+        import contextlib, faulthandler, signal, threading, time
+        X, rng = np.random.default_rng(0).random((100_000, 16), "f4"), np.random.default_rng(0)
+        def fit():
+            return xkmeans.kmeans(X, 64, init=X[:64], max_iter=3, kernels="tuned", n_threads=4).inertia
+        expected, start = fit(), time.perf_counter()
+        fit()
+        seconds = time.perf_counter() - start
+        faulthandler.dump_traceback_later(200, exit=True)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for moment in rng.uniform(1e-5, seconds, 400):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, moment)
+                fit()
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        for thread in set(threading.enumerate()) - {threading.main_thread()}:
+            with contextlib.suppress(RuntimeError):  # It was interrupted before it could start.
+                thread.join()
+        print(fit() == expected)
+    """
+    assert python(code) == ["True"]
 
 
 @pytest.mark.parametrize("make", [int, np.random.default_rng, np.random.RandomState])

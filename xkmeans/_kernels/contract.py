@@ -29,9 +29,9 @@ class Marks:
 
     labels: Array  # int32; -1 before the first pass
     leads: Array  # float32, in the screen's units
-    clusters: Array  # float64, (k, 3): the wear, then two columns that a kernel set may use as it likes
+    clusters: Array  # float64, (k, 3): the wear, then two facts about each cluster that a kernel set may keep
     centers: Array  # float64, those of the last pass
-    share: float = 1.0  # of the rows, that the last pass scanned
+    share: float = 1.0  # the scans of the last pass, for each row
     plan: Any = None  # whatever else the kernel set keeps; picklable
 
 

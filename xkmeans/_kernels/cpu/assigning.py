@@ -38,7 +38,7 @@ class Assigner:
         queued = plan.queues(self.n, self.k) and not standings.scores.size
         apart = self._wear_down(centers, queued)
 
-        # A pass can scan every row, whatever the last one did, so that only decides how many threads start.
+        # The last pass suggests how many threads will pay, but this one may still have to scan every row.
         threads = shop.team.threads_for(self._work * (marks.share + 0.05))
         (desks, ledgers), sums = shop.scratch(threads, self.k, self.d), shop.sums(threads, tally)
         given = plan.form, self.view.table, centers, self.panel, apart, standings, self.bounds
@@ -47,20 +47,20 @@ class Assigner:
         if threads > 1 or queued:
             gains, errors, *others = self._hand_in(threads, ledgers, sums).T.tolist()
             tally.gains += gains + errors
-            moved, *counts = map(sum, others)
+            moved, unsafe, scanned, *counts = map(sum, others)
         else:  # There is nothing to gather but the counts.
-            gain, error, moved, *counts = ledgers.counts.tolist()
+            gain, error, moved, unsafe, scanned, *counts = ledgers.counts.tolist()
             tally.gains += gain, error
             ledgers.counts.fill(0)
         tally.moved += int(moved)
-        plan.learn(self.n, self.k, self.d, queued, *counts)
-        marks.share = plan.scanned
+        plan.learn(self.n, self.k, self.d, queued, unsafe, scanned, *counts)
+        marks.share = scanned / self.n
 
     def _wear_down(self, centers: np.ndarray, queued: bool) -> np.ndarray:
         """Record the move of the centres. Returns their distances apart, if rows are to queue by label."""
         shop, marks, k, d = self.shop, self.marks, self.k, self.d
         move = centers, plain(marks.centers), marks.plan.screen.scale, stale_ratio(marks), self.bounds
-        measure = marks.centers is not self._apart_for or self._have_strayed()
+        measure = marks.centers is not self._apart_for or self._should_measure()
         marks.centers, self._apart_for = centers, centers if queued else None
         if not queued:
             self.compiled[prepare.wear_down](shop.team.kind, *move)
@@ -71,7 +71,7 @@ class Assigner:
         shop.team.run(self.compiled[prepare.wear_down_locally], threads, tiles, 1, work, *move, *others)
         return apart
 
-    def _have_strayed(self) -> bool:
+    def _should_measure(self) -> bool:
         """Whether to measure the distances between centres again. The more that costs, the further they may stray."""
         share = self.k**2 / (self.n * self.marks.plan.effort + 1)
         return (

@@ -11,7 +11,7 @@ from xkmeans._kernels.contract import SUM_LANES
 from xkmeans._kernels.cpu.compiling import Kind, at, inlined, kernel
 from xkmeans._kernels.cpu.records import GAIN, GAIN_ERROR, MOVED, RADIUS, TOP, Ledger, Sums, Table
 from xkmeans._kernels.cpu.rows import load_part, row_factor
-from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own_copy
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, most, steps, when
 
 
@@ -86,7 +86,7 @@ def hand_in(
     labels = claim(thread, board)
     while len(labels):
         for finder in range(len(counts)):
-            ledger = own(ledgers, finder)
+            ledger = own_copy(ledgers, finder)
             for j in labels:
                 clusters[j, RADIUS] = max(clusters[j, RADIUS], ledger.radii[j] * ROUND_UP)
                 clusters[j, TOP] = max(clusters[j, TOP], ledger.tops[j] * ROUND_UP)

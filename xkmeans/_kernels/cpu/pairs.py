@@ -8,7 +8,7 @@ from xkmeans._base.arrays import aligned_zeros
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.cpu.compiling import Kind, at, kernel
 from xkmeans._kernels.cpu.records import Table, private
-from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own_copy
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, fma, fusing, steps, when
 from xkmeans._kernels.cpu.target import GROUP, LANES
 
@@ -77,7 +77,7 @@ def _store(found: Memory, row: Value, out: Memory, out_row: Value, first: Value)
 
 
 @emitted()
-def _add(found: Memory, weights: Memory, span: Value, first: Value, sums: Memory) -> None:
+def _add_weighted(found: Memory, weights: Memory, span: Value, first: Value, sums: Memory) -> None:
     for row in range(GROUP):
         place = (first + row) * SPAN
         sums[place] = fma(found.load(row * SPAN, SPAN), weights.load(span * SPAN, SPAN), sums.load(place, SPAN))
@@ -98,7 +98,7 @@ def all_pairs(
 ) -> None:
     """Fill `out` with the distances or, where the spans have `runs`, with their weighted sums over each run."""
     invite(thread, board)
-    rows, found, sums, _ = own(scratch, thread)
+    rows, found, sums, _ = own_copy(scratch, thread)
     d = table.X.shape[1]
     items = claim(thread, board)
     while len(items):
@@ -112,7 +112,7 @@ def all_pairs(
                 for group in range(0, count, GROUP):
                     _measure(kind, rows, group, spans, span, halved, found)
                     if runs.size:
-                        _add(found, weights, span, group, sums)
+                        _add_weighted(found, weights, span, group, sums)
                     else:
                         for row in range(min(GROUP, count - group)):
                             _store(found, row, out, first + group + row, span * SPAN)

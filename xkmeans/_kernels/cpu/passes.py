@@ -13,7 +13,7 @@ from xkmeans._kernels.cpu.records import BATCH, UPPER, Desk, Panel, Table
 from xkmeans._kernels.cpu.rows import lowest_bit, reference_costs
 from xkmeans._kernels.cpu.scoring import score_tile
 from xkmeans._kernels.cpu.screening import aim_below, under_ceiling
-from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own_copy
 from xkmeans._kernels.cpu.simd import Value, emitted
 from xkmeans._kernels.cpu.target import TILE
 
@@ -54,7 +54,7 @@ def find_costs(
 ) -> None:
     """Reference costs. `rows` is a list of rows, or an empty list and the first of a run."""
     invite(thread, board)
-    (listed, first_row), desk = rows, own(desks, thread)
+    (listed, first_row), desk = rows, own_copy(desks, thread)
     items = claim(thread, board)
     while len(items):
         for first in range(items.start, items.stop, BATCH):
@@ -88,7 +88,7 @@ def flag_closer(
 ) -> None:
     """For each centre and tile of rows, a bit for each row that may cost less there. An item is a tile."""
     invite(thread, board)
-    (n, d), k, desk = table.X.shape, flags.shape[0], own(desks, thread)
+    (n, d), k, desk = table.X.shape, flags.shape[0], own_copy(desks, thread)
     rows = desk.pair_rows
     items = claim(thread, board)
     while len(items):

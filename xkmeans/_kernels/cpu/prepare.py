@@ -13,7 +13,7 @@ from xkmeans._kernels.cpu.records import DIRECT, INT16, INT16_NORM, LEAD, RADIUS
 from xkmeans._kernels.cpu.rows import load_part
 from xkmeans._kernels.cpu.scoring import kept_share, score_tile
 from xkmeans._kernels.cpu.screening import local_wear, store_apart
-from xkmeans._kernels.cpu.sharing import START, claim, dismiss, invite, own
+from xkmeans._kernels.cpu.sharing import START, claim, dismiss, invite, own_copy
 from xkmeans._kernels.cpu.simd import F64, Memory, Value, Variable, constant, emitted, steps
 from xkmeans._kernels.cpu.target import TILE
 from xkmeans._kernels.screen import TINY
@@ -72,7 +72,7 @@ def _wear(bounds: Bounds, j: int, step: float, afresh: bool) -> None:
 
 @kernel
 def wear_down(kind: Kind, centers: np.ndarray, before: np.ndarray, scale: float, stale: float, bounds: Bounds) -> None:
-    """`bounds.advance`, for a pass without queues by label."""
+    """Like `bounds.advance`, for a pass without queues by label. A cluster with no lead left starts afresh."""
     drift, clusters = bounds.drift, bounds.clusters
     _find_drift(kind, centers, before, scale, drift)
     largest = second = 0.0
@@ -107,7 +107,7 @@ def wear_down_locally(
     of apart[a, j] - 2 radius, and no row claims more than the cluster's largest lead: so a far centre takes nothing.
     An item is a tile of centres.
     """
-    (k, d), clusters, desk = centers.shape, bounds.clusters, own(desks, thread)
+    (k, d), clusters, desk = centers.shape, bounds.clusters, own_copy(desks, thread)
     if thread == 0 and board[START] == 0:
         _find_drift(kind, centers, before, scale, bounds.drift)
         for j in range(k):

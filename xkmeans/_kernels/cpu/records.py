@@ -55,7 +55,7 @@ def _places(wanted: tuple[tuple[int, Any], ...]) -> tuple[list[int], int]:
 def private(threads: int, *wanted: tuple[int, Any]) -> list[Any]:
     """Zeroed vectors of these lengths and types for each thread, on cache lines of its own.
 
-    Returns those of thread 0 and the spacing, from which `sharing.own` finds the others.
+    Returns those of thread 0 and the spacing, from which `sharing.own_copy` finds the others.
     """
     starts, size = _places(wanted)
     memory = aligned_zeros((threads * size,), np.uint8)
@@ -88,7 +88,7 @@ class Panel(NamedTuple):
     images: np.ndarray  # each padded to an even length
     packed: np.ndarray  # the images in int16, two to an int32
     units: np.ndarray  # what one int16 step is worth, times -2
-    norms: np.ndarray  # squared
+    norms: np.ndarray  # the costs at the origin
     floors: np.ndarray  # the norms, less the share that the form's error could be
     everyone: np.ndarray  # 0 .. k - 1, and TILE of padding
     discounts: np.ndarray  # empty, unless the pass is for runners-up
@@ -121,7 +121,7 @@ class Desk(NamedTuple):
     scores: np.ndarray
     staged: np.ndarray  # int16 images on their way into `packed`
     used: np.ndarray  # for each word of `packed`, zero if it is zero in every row
-    words: np.ndarray  # how many are used and then, unless that is all, which
+    words: np.ndarray  # the number of words in use; then, if some are not, a list of those that are
     lanes: np.ndarray  # see the names below
     winners: np.ndarray
     shortlist: np.ndarray
@@ -154,7 +154,7 @@ class Ledger(NamedTuple):
     """A thread's queues and findings in a pass."""
 
     flags: np.ndarray  # a bit for each row of a chunk that needs a scan
-    unsafe: np.ndarray  # those rows
+    unsafe: np.ndarray  # those rows, after TILE places of room for rows that go round again
     queues: np.ndarray  # TILE places each, for rows that wait for a full tile
     lengths: np.ndarray
     counts: np.ndarray

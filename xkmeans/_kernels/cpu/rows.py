@@ -58,7 +58,7 @@ def transposed(starts: list[Memory], first: Any, count: Value | None = None) -> 
     Pieces of 16 bytes are joined, then shuffled within those 16 bytes.
     """
     if starts[0].kind == I8:  # The columns of a row make one int32.
-        words = vector([(start + first).view(I32)[0] for start in starts])
+        words = vector([start.load(first, WIDTH).view(I32).lane(0) for start in starts])
         return [words >> 8 * column & 0xFF for column in range(WIDTH)]
     piece, lanes = 128 // bits(starts[0].kind), len(starts)
     columns = []

@@ -31,8 +31,8 @@ def board_size(threads: int) -> int:
 
 
 @emitted(types.int64)
-def _add(board: Memory, place: Value, amount: Value) -> Value:
-    """Add atomically, and return what was there."""
+def _add_atomically(board: Memory, place: Value, amount: Value) -> Value:
+    """Returns what was there before."""
     return Value(builder().atomic_rmw("add", (board + place).pointer, amount.to(I64).code, "seq_cst"))
 
 
@@ -57,7 +57,7 @@ def _post_this_call(board: Memory) -> None:
     """Put the enclosing kernel's arguments on the board, and a function that calls it with them and a thread."""
     code = builder()
     enclosing = code.function
-    result, error, *arguments = enclosing.args  # Numba's calling convention; then come the kind and the thread.
+    result, error, *arguments = enclosing.args  # Numba's own two, and then the kernel's.
     bundle = cgutils.make_anonymous_struct(code, arguments)
     saved = cgutils.alloca_once_value(code, bundle)
 
@@ -87,7 +87,7 @@ def invite(thread: int, board: np.ndarray) -> None:
         board[_CURSORS + each * LINE + 1] = board[START] + count * (each + 1) // threads
     if threads > 1:
         _post_this_call(board)
-        _add(board, _POSTS, 1)
+        _add_atomically(board, _POSTS, 1)
 
 
 @called
@@ -103,7 +103,7 @@ def claim(thread: int, board: np.ndarray) -> range:
         left = end - _read(board, cursor)
         if left > 0:
             step = board[STEP] if left > 2 * board[STEP] or board[THREADS] == 1 else (board[STEP] + 7) // 8
-            start = _add(board, cursor, step)
+            start = _add_atomically(board, cursor, step)
             if start < end:  # Another thread may have been quicker.
                 return range(start, min(start + step, end))
     return range(0)
@@ -112,7 +112,7 @@ def claim(thread: int, board: np.ndarray) -> range:
 @called
 def dismiss(thread: int, board: np.ndarray) -> None:
     if thread == 0 and board[THREADS] > 1:
-        _add(board, _POSTS, 1)
+        _add_atomically(board, _POSTS, 1)
         while _read(board, _INSIDE):
             _give_way(board)
 
@@ -127,16 +127,16 @@ def serve(kind: Kind, thread: int, board: np.ndarray) -> None:
             idle += 1
             _give_way(board)
             continue
-        _add(board, _INSIDE, 1)  # From here on, thread 0 cannot leave; but it may have left already.
+        _add_atomically(board, _INSIDE, 1)  # From here on, thread 0 cannot leave; but it may have left already.
         if _read(board, _POSTS) == post and thread < board[THREADS]:
             _repeat_call(board, thread)
             idle = 0
-        _add(board, _INSIDE, -1)
+        _add_atomically(board, _INSIDE, -1)
         served = post
 
 
 @intrinsic
-def own(_: Any, bundle: Any, thread: Any) -> Any:
+def own_copy(_: Any, bundle: Any, thread: Any) -> Any:
     """A thread's copy of a tuple of arrays. The tuple is thread 0's, and ends with the bytes from one to the next."""
 
     def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:

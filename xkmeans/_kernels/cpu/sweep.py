@@ -11,6 +11,7 @@ A tile is scanned against one list of centres, so rows wait in queues until a ti
 
 import numpy as np
 
+from xkmeans._base.inputs import MOST_COLUMNS
 from xkmeans._kernels.cpu.compiling import Kind, at, inlined, kernel
 from xkmeans._kernels.cpu.loading import load_tile
 from xkmeans._kernels.cpu.moves import move_row
@@ -44,8 +45,10 @@ from xkmeans._kernels.cpu.screening import (
     measure_own,
     store_leads,
 )
-from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own
+from xkmeans._kernels.cpu.sharing import claim, dismiss, invite, own_copy
 from xkmeans._kernels.cpu.target import LANES, TILE
+
+_REORDERED = 1 + MOST_COLUMNS * 2.0**-48  # Well above the ratio of two sums of the same terms.
 
 
 @inlined
@@ -113,7 +116,7 @@ def _recheck(
             label = listed[at(place)]
             cost = quick_cost(kind, table, centers, row, label) * _discount(panel, label)
             if cost < lowest:
-                bar = cost * (1 + 2.0**-28) + 2.0**-1060
+                bar = cost * _REORDERED + 2.0**-1060
                 rivals, lowest = 0 if bar < lowest else rivals, cost
             if cost <= bar:
                 desk.rivals[at(rivals)], desk.winners[lane] = label, label
@@ -149,7 +152,7 @@ def sweep(
 ) -> None:
     """Label rows. With discounts in the panel, the label that a row has is barred to it."""
     invite(thread, board)
-    (k, d), desk, ledger = centers.shape, own(desks, thread), own(ledgers, thread)
+    (k, d), desk, ledger = centers.shape, own_copy(desks, thread), own_copy(ledgers, thread)
     tally = sums.spares[thread - 1] if thread else sums.table
     labels, unsafe, scores, by_label = bounds.labels, ledger.unsafe, standings.scores, apart.size > 0
     claiming, found, queued, fetched, unflushed = True, TILE, TILE, TILE, k

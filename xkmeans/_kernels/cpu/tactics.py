@@ -34,7 +34,6 @@ class Plan:
     queue_from: int = 1  # the next pass in which rows queue by label
     effort: float = 0.0  # of the last pass, in scores for each row of the block
     unsafe: float = 1.0  # the share of the rows whose leads had worn away in it
-    scanned: float = 1.0  # and the share that it scanned; those that its standings left in doubt count twice
 
     def queues(self, n: int, k: int) -> bool:
         return self.passes >= self.queue_from and 12 + self.scattering <= k <= min(MOST_APART, n // TILE)
@@ -43,7 +42,6 @@ class Plan:
         self, n: int, k: int, d: int, queued: bool, unsafe: float, scanned: float, scored: float, rechecked: float
     ) -> None:
         self.passes, self.effort, self.unsafe = self.passes + 1, (scored + _loading(d) * scanned) / n, unsafe / n
-        self.scanned = scanned / n
         if queued and scored > scanned * (0.75 * k - self.scattering) and scanned > 0.25 * n and d > 8:
             # Neither lists nor bounds gain. Centres may spread out later, though seldom after their first steps.
             self.queue_from = self.passes * (16 if self.passes > 2 and scored > 0.95 * scanned * k else 4)
@@ -74,7 +72,8 @@ class StandingsKeeper:
             return NO_STANDINGS
         moved = (centers != marks.centers).any(axis=1)
         listed = np.flatnonzero(moved)
-        saving = without - (len(listed) + loading + (plan.scanned - 1 if kept.size else 0.05) * (k + loading))
+        doubted = marks.share - 1 if kept.size else 0.05  # the share of the rows that go round again
+        saving = without - (len(listed) + loading + doubted * (k + loading))
         self._missed = max(self._missed + saving, 0.0) * (not kept.size)
         # To start, they take a scan of all rows and centres. Wait until doing without has cost as much.
         if saving <= 0 or (not kept.size and (saving < without / 3 or self._missed < k + loading - plan.effort)):

@@ -55,7 +55,10 @@ def look_up(table: Memory, places: Value) -> Value:
 
 
 def pick(table: Memory, places: Value) -> Value:
-    """`table[places]` for int32 and places below 8. With AVX2 it is one instruction, for any `places % LANES`."""
+    """`table[places]` for int32, where the table has LANES entries or more, and the places are below 8.
+
+    With AVX2 it is one instruction, and any places will do: they count modulo LANES.
+    """
     if not AVX2:
         return vector([table[places.lane(lane)] for lane in range(LANES)])
     name = "llvm.x86.avx512.permvar.si.512" if AVX512 else "llvm.x86.avx2.permd"

@@ -1,14 +1,15 @@
 """The threads of one call: how many a kernel gets, and when they wake. `sharing` is the compiled side.
 
-Numba's own parallel loops are not safe after a fork or under several calling threads. A pool that ends with the
-call leaves nothing behind for a fork to inherit.
+Numba's own parallel loops are not safe after a fork or under several calling threads. Threads that end with the
+call leave nothing behind for a fork to inherit.
 """
 
 import ctypes
 import sys
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from threading import Lock
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
 from time import monotonic
 from typing import Any
 
@@ -24,6 +25,7 @@ _WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done w
 # Threads take half a millisecond to start and to end. That needs a job of this size, or a call as old as these seconds.
 _WORK_TO_START, _AGE_TO_START = 1e8, 0.003
 _WORK_PER_CALL = 4e9  # A thread's share of one call. Ctrl-C gets through between calls.
+_LONGEST_SLEEP = 1.0  # seconds after which a helper ends, so that none outlives a team that was not closed
 
 if sys.platform == "win32":
     _GIVE_WAY = ctypes.windll.kernel32.SwitchToThread
@@ -38,9 +40,10 @@ class Team:
         self._board = aligned_zeros((board_size(size),), np.int64)
         self._entries = self._board.data  # Quicker to write to than the array.
         self._entries[YIELD], self._entries[THREADS] = _GIVE_WAY_AT, 1
-        self._pool: ThreadPoolExecutor | None = None
-        self._helpers: dict[int, Future[None]] = {}  # those that are awake, by thread
-        self._lock, self._unaided, self._due = Lock(), 0.0, monotonic() + _AGE_TO_START
+        # Each helper has a bell to sleep on. There is no lock, as Ctrl-C could leave one held.
+        self._helpers: dict[int, tuple[Thread, SimpleQueue[None]]] = {}
+        self._awake: set[int] = set()
+        self._unaided, self._due = 0.0, monotonic() + _AGE_TO_START
 
     def threads_for(self, work: float) -> int:
         return max(1, min(self.size, int(work / _WORK_PER_THREAD)))
@@ -67,25 +70,35 @@ class Team:
             entries[THREADS] = 1
 
     def _wake(self, threads: int, work: float) -> None:
-        with self._lock:
-            asleep = [thread for thread in range(1, threads) if thread not in self._helpers]
-            self._unaided += work * bool(asleep)
-            if self._unaided >= _WORK_TO_WAKE and (self._pool or work >= _WORK_TO_START or monotonic() > self._due):
-                self._pool, self._unaided = self._pool or ThreadPoolExecutor(self.size - 1, "xkmeans"), 0.0
-                self._helpers |= {thread: self._pool.submit(self._help, thread) for thread in asleep}
+        asleep = set(range(1, threads)) - self._awake
+        self._unaided += work * bool(asleep)
+        if self._unaided < _WORK_TO_WAKE or (work < _WORK_TO_START and monotonic() < self._due):
+            return
+        self._unaided = self._due = 0.0
+        for thread in asleep:
+            if thread in self._helpers and self._helpers[thread][0].is_alive():
+                self._helpers[thread][1].put(None)
+                continue
+            bell: SimpleQueue[None] = SimpleQueue()
+            helper = Thread(None, self._help, "xkmeans", (thread, bell), daemon=True)
+            self._helpers[thread] = helper, bell
+            with suppress(RuntimeError):  # None can start as Python exits, or past a limit. The others make up for it.
+                helper.start()
 
-    def _help(self, thread: int) -> None:
-        while True:
-            serve(self.kind, thread, self._board)
-            with self._lock:  # A job that counts on this helper may have come just as it gave up.
-                if thread >= self._entries[THREADS] or self._entries[CLOSED]:
-                    self._helpers.pop(thread, None)
-                    return
+    def _help(self, thread: int, bell: SimpleQueue[None]) -> None:
+        with suppress(Empty):
+            while not self._entries[CLOSED]:
+                self._awake.add(thread)
+                serve(self.kind, thread, self._board)
+                self._awake.discard(thread)
+                if thread >= self._entries[THREADS]:  # Otherwise a job that counts on it came just as it gave up.
+                    bell.get(timeout=_LONGEST_SLEEP)
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._entries[CLOSED] = 1
-            self._pool.shutdown()
-            self._pool, self._entries[CLOSED] = None, 0
-            for failed in self._helpers.values():
-                failed.result()
+        """End the helpers, for good."""
+        self._entries[CLOSED] = 1
+        for _, bell in self._helpers.values():
+            bell.put(None)
+        for helper, _ in self._helpers.values():
+            if helper.is_alive():
+                helper.join()

@@ -32,7 +32,9 @@ def _largest(values: Memory, weights: Memory, start: Value, stop: Value) -> Valu
 
 
 @emitted()
-def _add(values: Memory, weights: Memory, start: Value, stop: Value, scale: Value, sums: Memory, top: Value) -> None:
+def _add_run(
+    values: Memory, weights: Memory, start: Value, stop: Value, scale: Value, sums: Memory, top: Value
+) -> None:
     totals = [Variable(constant(0.0, F64, LANES)) for _ in range(DIGITS)]
     for first in steps(start, stop, LANES):
         rest = _weighted(values, weights, first, stop) * scale
@@ -55,7 +57,7 @@ def add_digits(
         exponent = int(np.float64(largest).view(np.int64) >> 52) - 1023
         top = max(exponent // DIGIT_BITS, LOWEST_TOP)
         scale = np.int64((1023 - top * DIGIT_BITS) << 52).view(np.float64)
-        _add(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST)
+        _add_run(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST)
         items = claim(thread, board)
     dismiss(thread, board)
 
