@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -50,17 +51,17 @@ class Metric:
             raise ValueError(f"p={p!r} needs metric='minkowski', got metric={name!r}.")
         return cls(str(name), _POWERS[name] or float(p), str(center))
 
-    @property
+    @cached_property
     def unit_rows(self) -> bool:
         """Whether rows and centres are scaled to length 1 before they are compared."""
         return self.name == "cosine"
 
-    @property
+    @cached_property
     def descends(self) -> bool:
         """Whether a centre minimises its cluster's cost, so that the cost never rises."""
         return self.center == "auto" or self.is_euclidean
 
-    @property
+    @cached_property
     def is_euclidean(self) -> bool:
         return self.p == 2 and not self.unit_rows
 

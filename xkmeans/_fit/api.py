@@ -61,7 +61,8 @@ def kmeans(
         ConvergenceWarning: At `max_iter`, or if there are fewer distinct rows than clusters.
     """
     options = Options(n_clusters, init, n_init, refine, max_iter, tol, progress)
-    engine, rng = Engine(backend, kernels, n_threads, memory), as_generator(random_state)
+    engine = Engine(backend, kernels, n_threads, memory)
+    rng = None if random_state is None else as_generator(random_state)
     with open_rows(X, Metric.named(metric, p, center), engine, options.reach, weights=sample_weight) as rows:
         result = fit_rows(rows, options, rng)
     if message := complaint(result):

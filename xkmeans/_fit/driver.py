@@ -83,11 +83,16 @@ class Outcome:
 class Fitter:
     """Fits of one table that share their sample and their scale for `tol`."""
 
-    def __init__(self, rows: Rows, options: Options, rng: np.random.Generator) -> None:
+    def __init__(self, rows: Rows, options: Options, rng: np.random.Generator | None) -> None:
         check_fittable(rows, options.k)
-        self.rows, self.options, self.rng = rows, options, rng
+        self.rows, self.options, self._rng = rows, options, rng
         self._variance: float | None = None
         self._tick: Callable[[int], object] | None = None
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """A fresh seed is fetched only if it is needed: that takes as long as several small passes."""
+        return self._rng or np.random.default_rng()
 
     @cached_property
     def sample(self) -> Sample:
@@ -164,10 +169,11 @@ class Fitter:
             yield
 
     def _starts(self, k: int, kept: np.ndarray | None) -> Iterator[np.ndarray]:
-        rows, init, rng = self.rows, self.options.init, self.rng
+        rows, init = self.rows, self.options.init
         if self.options.given_start:
             yield seeding.given_centers(init, rows, k)
             return
+        rng = self.rng
         if kept is not None:
             yield seeding.extended(self.sample.rows, kept, k, rng)
         for _ in range(self.options.n_init - (kept is not None)):
@@ -185,7 +191,7 @@ def _restored(outcome: Outcome, rows: Rows, centers: Array) -> Outcome:
     return replace(outcome, partition=Partition(rows, centers, rounding=True))
 
 
-def fit_rows(rows: Rows, options: Options, rng: np.random.Generator) -> Clustering:
+def fit_rows(rows: Rows, options: Options, rng: np.random.Generator | None) -> Clustering:
     """Cluster an opened table. Callers report on `stop_reason`; see `complaint`."""
     fitter = Fitter(rows, options, rng)
     with fitter.showing_progress():

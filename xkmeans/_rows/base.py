@@ -38,7 +38,7 @@ class Rows(ABC):
     def layout(self) -> Layout:
         return self.survey.layout(self.d, self.metric)
 
-    @property
+    @cached_property
     def work(self) -> Space:
         """Where centres and tallies are kept during a fit."""
         return self.space.workspace

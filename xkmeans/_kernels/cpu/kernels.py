@@ -14,11 +14,12 @@ from xkmeans._kernels.cpu.compiling import EntryPoints
 from xkmeans._kernels.cpu.records import CHUNK, NO_STANDINGS, NO_SUMS, NOT_APART, NOTHING, Bounds, Panel, Table, frozen
 from xkmeans._kernels.cpu.tactics import first_form
 from xkmeans._kernels.cpu.target import TILE
-from xkmeans._kernels.cpu.workshop import Workshop, plain
+from xkmeans._kernels.cpu.workshop import Workshop, entry_points, plain
 from xkmeans._kernels.lottery import Lottery
 from xkmeans._kernels.portable import PortableKernels
 
 _NO_ROWS = np.empty(0, np.int64)
+_NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty((0, 3)))
 
 
 class NumbaKernels:
@@ -28,6 +29,7 @@ class NumbaKernels:
         self.metric, self.shop = metric, Workshop(metric, n_threads)
         self.team = self.shop.team
         self.assigner: Assigner | None = None
+        self._compiled = entry_points(metric.p)  # the kernels that take no table
 
     def close(self) -> None:
         self.shop.close()
@@ -39,13 +41,14 @@ class NumbaKernels:
             return PortableKernels(self.metric, HOST).extent(block)
         cells = frozen(X.reshape(-1, order="A").view(f"u{X.itemsize}"))
         threads = self.team.threads_for(work := 8 * cells.size)
+        ones = 256**X.itemsize - 1
         found = np.zeros((threads, 128 // X.itemsize), cells.dtype)
-        found[:, 1] -= 1
-        unsigned = cells.dtype.type(np.iinfo(cells.dtype).max >> (X.dtype.kind == "f"))
-        self.team.run(passes.find_extent, threads, cells.size, 1 << 16, work, cells, unsigned, found)
-        largest, smallest = (
-            np.array([found[:, 0].max(), (found[:, 1].min(keepdims=True) + 1)[0]]).view(X.dtype).tolist()
-        )
+        found[:, 1] = ones
+        unsigned = cells.dtype.type(ones >> (X.dtype.kind == "f"))
+        find_extent = entry_points(self.metric.p, X.itemsize)[passes.find_extent]
+        self.team.run(find_extent, threads, cells.size, 1 << 16, work, cells, unsigned, found)
+        highs, lows = found[:, :2].T.tolist()
+        largest, smallest = np.array([max(highs), min(lows) + 1 & ones], cells.dtype).view(X.dtype).tolist()
         return float(largest), float(smallest) or math.inf
 
     def nearest(self, block: Block, centers: Array) -> Array:
@@ -57,7 +60,7 @@ class NumbaKernels:
     def _best(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
         (k, d), centers = centers.shape, plain(centers)
         form, table, panel, compiled = self._prepare(block, centers, discounts)
-        bounds = Bounds.of(labels, np.empty(0, np.float32), np.empty((k, 3)))
+        bounds = Bounds(labels, *_NO_BOUNDS[1:])
         threads = self.team.threads_for(work := block.n * self.shop.scan_work(k, d))
         given, scratch = (form, table, centers, panel, NOT_APART, NO_STANDINGS), self.shop.scratch(threads, k, d)
         self.team.run(compiled[sweep.sweep], threads, block.n, CHUNK, work, *given, bounds, *scratch, NO_SUMS)
@@ -82,7 +85,7 @@ class NumbaKernels:
         threads = self.team.threads_for(work := 64 * len(values))
         sums = np.zeros((threads, vectors.POSITIONS), np.int64)
         arguments = frozen(plain(values)), frozen(NOTHING if weights is None else plain(weights)), sums
-        self.team.run(vectors.add_digits, threads, len(values), CHUNK, work, *arguments)
+        self.team.run(self._compiled[vectors.add_digits], threads, len(values), CHUNK, work, *arguments)
         digits = sums.sum(axis=0)
         return Total({at + vectors.LOWEST: int(digits[at]) for at in digits.nonzero()[0].tolist()})
 
@@ -95,7 +98,7 @@ class NumbaKernels:
 
     def rename(self, labels: Array, names: Array) -> None:
         threads = self.team.threads_for(work := 32 * len(labels))
-        self.team.run(vectors.rename, threads, len(labels), 16 * CHUNK, work, labels, names)
+        self.team.run(self._compiled[vectors.rename], threads, len(labels), 16 * CHUNK, work, labels, names)
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         k, d = centers.shape
@@ -106,7 +109,7 @@ class NumbaKernels:
         self.team.run(compiled[passes.flag_closer], threads, flags.shape[1], 16, work, *arguments)
         count = int(np.bitwise_count(flags).sum())
         owners, rows = np.empty(count, np.int32), np.empty(count, np.int64)
-        passes.list_flags(self.team.kind, flags, owners, rows)
+        self._compiled[passes.list_flags](self.team.kind, flags, owners, rows)
         return owners, rows
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:

@@ -210,11 +210,5 @@ class Bounds(NamedTuple):
     @classmethod
     def of(cls, labels: np.ndarray, leads: np.ndarray, clusters: np.ndarray) -> "Bounds":
         k = len(clusters)
-        return cls(
-            labels,
-            leads,
-            clusters,
-            np.full(_padded(k + 1, 32), math.inf, np.float32),
-            np.zeros(_padded(k, 32), np.float32),
-            *np.zeros((2, _padded(k, TILE)), np.float32),
-        )
+        bases, drift, strayed = np.zeros((3, _padded(k, 32)), np.float32)
+        return cls(labels, leads, clusters, np.full(_padded(k + 1, 32), math.inf, np.float32), bases, drift, strayed)

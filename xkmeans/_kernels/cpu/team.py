@@ -22,8 +22,9 @@ from xkmeans._kernels.cpu.sharing import CLOSED, START, STEP, STOP, THREADS, YIE
 # Work is counted in multiply-adds, or their like in time.
 _WORK_PER_THREAD = 1.5e6  # Less does not repay sharing, even with a helper that is awake.
 _WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
-# Threads take half a millisecond to start and to end. That needs a job of this size, or a call as old as these seconds.
-_WORK_TO_START, _AGE_TO_START = 1e8, 0.003
+# Threads take half a millisecond to start and end, which only a call that goes on for long can repay. The larger a job,
+# the sooner that shows: they start once its work, times the call's seconds so far and that half, reaches this.
+_WORK_SECONDS_TO_START = 5e4
 _WORK_PER_CALL = 4e9  # A thread's share of one call. Ctrl-C gets through between calls.
 _LONGEST_SLEEP = 1.0  # seconds after which a helper ends, so that none outlives a team that was not closed
 
@@ -43,10 +44,10 @@ class Team:
         # Each helper has a bell to sleep on. There is no lock, as Ctrl-C could leave one held.
         self._helpers: dict[int, tuple[Thread, SimpleQueue[None]]] = {}
         self._awake: set[int] = set()
-        self._unaided, self._due = 0.0, monotonic() + _AGE_TO_START
+        self._unaided, self._since = 0.0, monotonic() - 0.0005
 
     def threads_for(self, work: float) -> int:
-        return max(1, min(self.size, int(work / _WORK_PER_THREAD)))
+        return 1 if work < _WORK_PER_THREAD else min(self.size, int(work / _WORK_PER_THREAD))
 
     def run(self, call: Callable[..., object], threads: int, n: int, step: int, work: float, *arguments: Any) -> None:
         """Share out `n` items, at most `step` at a time, to a kernel: `call(kind, 0, board, *arguments)`.
@@ -70,11 +71,13 @@ class Team:
             entries[THREADS] = 1
 
     def _wake(self, threads: int, work: float) -> None:
+        if not self._helpers and work * (monotonic() - self._since) < _WORK_SECONDS_TO_START:
+            return
         asleep = set(range(1, threads)) - self._awake
         self._unaided += work * bool(asleep)
-        if self._unaided < _WORK_TO_WAKE or (work < _WORK_TO_START and monotonic() < self._due):
+        if self._unaided < _WORK_TO_WAKE:
             return
-        self._unaided = self._due = 0.0
+        self._unaided = 0.0
         for thread in asleep:
             if thread in self._helpers and self._helpers[thread][0].is_alive():
                 self._helpers[thread][1].put(None)

@@ -21,7 +21,8 @@ def plain(values: Array) -> np.ndarray:
 
 
 @cache
-def _entry_points(*types: object) -> EntryPoints:
+def entry_points(*types: object) -> EntryPoints:
+    """For one combination of the things that vary among the types of the arguments."""
     return EntryPoints()
 
 
@@ -37,7 +38,7 @@ class View:
 
     def compiled(self, screen: Screen | None = None) -> EntryPoints:
         """The kernels for this block, and for a panel of that screen."""
-        return _entry_points(*self._types, screen and screen.narrow)
+        return entry_points(*self._types, screen and screen.narrow)
 
     def screen_for(self, centers: Array) -> Screen:
         """A small block keeps one screen for all centres within its range; a fresh origin would not repay its cost."""
