@@ -6,7 +6,7 @@ import numpy as np
 
 from xkmeans._base.arrays import Array
 from xkmeans._kernels.contract import Marks
-from xkmeans._kernels.cpu.records import DIRECT, EXPANDED, INT16, MOST_APART, NO_STANDINGS, WIDE, Standings
+from xkmeans._kernels.cpu.records import DIRECT, EXPANDED, INT16, MOST_APART, NO_STANDINGS, Standings
 from xkmeans._kernels.cpu.target import AVX2, TILE
 from xkmeans._kernels.screen import Screen
 
@@ -15,7 +15,7 @@ def first_form(p: float, k: int, d: int) -> int:
     """The fastest form of the screen, unless it turns out to leave too many rows in doubt."""
     if p != 2 or d <= 4:
         return DIRECT
-    return INT16 if AVX2 and (d >= WIDE or (d >= 12 and k >= 24 and d * k >= 600)) else EXPANDED
+    return INT16 if AVX2 and d >= 12 and k >= 24 and d * k >= 500 else EXPANDED
 
 
 def _loading(d: int) -> float:
@@ -46,8 +46,7 @@ class Plan:
             # Neither lists nor bounds gain. Centres may spread out later, though seldom after their first steps.
             self.queue_from = self.passes * (16 if self.passes > 2 and scored > 0.95 * scanned * k else 4)
         # In cycles: what the rechecks cost, against what the next more precise form would add.
-        added = (scored + 12 * scanned * (d >= WIDE)) * d / 64 if self.form == INT16 else scored * d / 32
-        if self.form != DIRECT and rechecked * (4 * d + 100) > added:
+        if self.form != DIRECT and rechecked * (4 * d + 100) > scored * d / (64 if self.form == INT16 else 32):
             self.form += 1
 
 
