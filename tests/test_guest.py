@@ -89,7 +89,7 @@ def test_narrower_processors_give_the_same_bits(processor):
     if processor == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
         pytest.skip("this processor has no AVX2")
     code = """
-        for d, k, dtype, order in [(3, 20, "f4", "C"), (41, 70, "f4", "C"), (101, 9, "u1", "C"), (10, 13, "f8", "F")]:
+        for d, k, dtype, order in [(3, 20, "f4", "C"), (41, 70, "f4", "C"), (101, 29, "u1", "C"), (10, 13, "f8", "F")]:
             X = (np.random.default_rng(d).random((3001, d)) * 255).astype(dtype, order)
             a, b = (xkmeans.kmeans(X, k, random_state=0, refine=0.02, kernels=each) for each in ("portable", "tuned"))
             distances = a.transform(X, kernels="portable"), b.transform(X, kernels="tuned")

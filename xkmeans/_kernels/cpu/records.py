@@ -22,7 +22,6 @@ GAIN, GAIN_ERROR, MOVED, UNSAFE, SCANNED, SCORED, RECHECKED = range(7)
 # Columns of `Marks.clusters`. Of a cluster's rows, none is further than RADIUS or has a stored lead above TOP.
 WEAR, RADIUS, TOP = range(3)
 
-WIDE = 96  # columns from which a row is rounded to int16 before it is transposed
 MOST_APART = 8192  # centres whose distances to one another are worth keeping
 CHUNK = 2048  # rows that a thread claims at a time
 AHEAD = 4 * TILE  # rows that are prefetched at most
@@ -83,7 +82,7 @@ class Panel(NamedTuple):
     """The centres as the screen sees them, and after them one that is infinitely far, to pad lists with."""
 
     scale: np.floating  # its type is that of the arithmetic which makes images
-    origin: np.ndarray  # padded with zeros
+    origin: np.ndarray  # and zeros for columns that are read past the end
     slack: np.ndarray
     images: np.ndarray  # each padded to an even length
     packed: np.ndarray  # the images in int16, two to an int32
@@ -97,7 +96,7 @@ class Panel(NamedTuple):
     def of(cls, screen: Screen, k: int, d: int) -> "Panel":
         kind = np.float32 if screen.narrow else np.float64
         pairs, (units, norms, floors) = (d + 1) // 2, np.zeros((3, _padded(k + 1, 32)), np.float32)
-        origin = np.zeros(_padded(d, 2 * LANES), kind)
+        origin = np.zeros(d + 3, kind)
         origin[:d] = screen.origin
         return cls(
             kind(screen.scale),
@@ -119,7 +118,6 @@ class Desk(NamedTuple):
     tile: np.ndarray
     packed: np.ndarray
     scores: np.ndarray
-    staged: np.ndarray  # int16 images on their way into `packed`
     used: np.ndarray  # for each word of `packed`, zero if it is zero in every row
     words: np.ndarray  # the number of words in use; then, if some are not, a list of those that are
     lanes: np.ndarray  # see the names below
@@ -138,7 +136,7 @@ class Desk(NamedTuple):
         return cls(
             *private(
                 threads, (width * TILE, np.float32), (width // 2 * TILE, np.int32), (listed * TILE, np.float32),
-                (width // 2 * LANES, np.int32), (width // 2, np.int32), (width // 2 + 2 * LANES, np.int32),
+                (width // 2, np.int32), (width // 2 + 2 * LANES, np.int32),
                 (9 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
                 (k, np.int32), (BATCH, np.int64), (BATCH, np.int32), (BATCH, np.float64),
                 (AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),

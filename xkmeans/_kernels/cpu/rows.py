@@ -30,10 +30,10 @@ from xkmeans._kernels.cpu.target import AVX2, AVX512, LANES, append_flagged, loo
 
 PAIRS = max(4, LANES // 2)  # reference costs computed together, one in each float64 lane
 _NARROW = 24  # bytes in a row so short that all rows are prefetched, needed or not
-WIDTH = 4  # columns transposed together
+_WIDTH = 4  # columns transposed together
 
 
-def row_start(matrix: Memory, row: Value) -> Memory:
+def _row_start(matrix: Memory, row: Value) -> Memory:
     return matrix + row * (matrix.shape[1] if matrix.layout == "C" else matrix.strides[0])
 
 
@@ -52,17 +52,17 @@ def fetch_ahead(X: Memory, row: Value, column: Value, columns: int, rows: int) -
             prefetch((X + ((column + offset) * X.strides[1] + row)).address + 128)
 
 
-def transposed(starts: list[Memory], first: Any, count: Value | None = None) -> list[Value]:
-    """WIDTH columns of contiguous rows, of which any past `count` are zeros.
+def _transposed(starts: list[Memory], first: Value, count: Value | None) -> list[Value]:
+    """_WIDTH columns of contiguous rows, of which any past `count` are zeros.
 
     Pieces of 16 bytes are joined, then shuffled within those 16 bytes.
     """
     if starts[0].kind == I8:  # The columns of a row make one int32.
-        words = vector([start.load(first, WIDTH).view(I32).lane(0) for start in starts])
-        return [words >> 8 * column & 0xFF for column in range(WIDTH)]
+        words = vector([start.load(first, _WIDTH).view(I32).lane(0) for start in starts])
+        return [words >> 8 * column & 0xFF for column in range(_WIDTH)]
     piece, lanes = 128 // bits(starts[0].kind), len(starts)
     columns = []
-    for offset in range(0, WIDTH, piece):
+    for offset in range(0, _WIDTH, piece):
         pieces = [
             start.load(first + offset, piece)
             if count is None
@@ -87,11 +87,11 @@ class _Columns:
 
     def __init__(self, matrix: Memory, rows: list[Value]) -> None:
         self.matrix, self.rows = matrix, rows
-        self.starts = [row_start(matrix, row) for row in rows]
+        self.starts = [_row_start(matrix, row) for row in rows]
 
     def read(self, first: Value, width: int, count: Value | None = None) -> list[Value]:
         if self.matrix.layout == "C" and width > 1:
-            return transposed(self.starts, first, count)[:width]
+            return _transposed(self.starts, first, count)[:width]
         step = 1 if self.matrix.layout == "C" else self.matrix.strides[1]
         return [vector([start[(first + at) * step] for start in self.starts]) for at in range(width)]
 
@@ -134,16 +134,16 @@ def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, l
     """Loop over the columns of equally wide matrices, from left to right, with the given rows in the lanes.
 
     Yields the first column's number and a few vectors for each source. The body is written twice: for
-    WIDTH columns at a time, and for those that remain, which may be followed by zeros.
+    _WIDTH columns at a time, and for those that remain, which may be followed by zeros.
     """
     readers = [(_ColumnMajor if AVX2 and matrix.layout == "F" else _Columns)(matrix, rows) for matrix, rows in sources]
     d, piece = sources[0][0].shape[1], 1
     if AVX512 and all(matrix.layout == "C" and matrix.kind != I8 for matrix, _ in sources):  # Masked loads are quick.
         piece = max(128 // bits(matrix.kind) for matrix, _ in sources)
-    for first in steps(0, d & -WIDTH, WIDTH):
-        yield first, [reader.read(first, WIDTH) for reader in readers]
-    for first in steps(d & -WIDTH, d, piece):
-        yield first, [reader.read(first, min(piece, WIDTH - 1), d - first) for reader in readers]
+    for first in steps(0, d & -_WIDTH, _WIDTH):
+        yield first, [reader.read(first, _WIDTH) for reader in readers]
+    for first in steps(d & -_WIDTH, d, piece):
+        yield first, [reader.read(first, min(piece, _WIDTH - 1), d - first) for reader in readers]
 
 
 def row_factor(factors: Memory, row: Value) -> Value:
@@ -179,7 +179,7 @@ def reference_costs(metric: Metric, table: Any, centers: Memory, count: Value, d
 
 def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
     """Some columns of one row as float64, with zeros past its end."""
-    start, d = row_start(matrix, row), matrix.shape[1]
+    start, d = _row_start(matrix, row), matrix.shape[1]
     if matrix.layout == "C":
         return start.load_first(first, d - first, lanes).to(F64)
     cells = vector([start[least(first + lane, d - 1) * matrix.strides[1]] for lane in range(lanes)])
@@ -213,7 +213,7 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
         size = X.shape[1] * (64 // per_line)
         with when(size > 256):
             for place in steps(start, stop):
-                note(row_start(X, rows[place]), X.shape[1])
+                note(_row_start(X, rows[place]), X.shape[1])
         with when((size > _NARROW) & (size < 257)):
             ends = where((size & 63).equals(0) & (X.address & 63).equals(0), size, size + 63)
             for offset in steps(0, ends, 64):

@@ -65,9 +65,6 @@ class Value:
     def __or__(self, other: Any) -> "Value":
         return self._apply(other, "", "or_")
 
-    def __xor__(self, other: Any) -> "Value":
-        return self._apply(other, "", "xor")
-
     def __lshift__(self, other: Any) -> "Value":
         return self._apply(other, "", "shl")
 
@@ -292,10 +289,9 @@ class Memory:
         builder().store(value.code, self._typed(offset, value.lanes), align=bits(self.kind) // 8)
 
 
-def prefetch(address: Value, level: int = 2) -> None:
-    """Ask for a line to be brought into the cache of that level."""
+def prefetch(address: Value) -> None:
     pointer = builder().inttoptr(address.code, I8.as_pointer())
-    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(4 - level), I32(1))
+    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
 class Variable:
@@ -315,7 +311,7 @@ class Variable:
         builder().store(new.code, self._slot)
 
 
-def steps(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+def steps(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
     """A run-time loop; its Python body runs once. LLVM is told to leave it rolled, which saves compile time."""
     code, index = builder(), Variable(constant(start))
     test, body, end = (code.append_basic_block(name) for name in ("test", "body", "end"))
