@@ -75,7 +75,7 @@ class StandingsKeeper:
         saving = without - (len(listed) + loading + doubted * (k + loading))
         self._missed = max(self._missed + saving, 0.0) * (not kept.size)
         # To start, they take a scan of all rows and centres. Wait until doing without has cost as much.
-        if saving <= 0 or (not kept.size and (saving < without / 3 or self._missed < k + loading - plan.effort)):
+        if saving <= 0 or (not kept.size and (saving < loading or self._missed < k + loading - plan.effort)):
             return NO_STANDINGS
         self.scores = kept if kept.size else np.full((len(marks.labels), 2), -np.inf, np.float32)
         return Standings(self.scores, moved, np.concatenate([listed, [k] * TILE]).astype(np.int32))
