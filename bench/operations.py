@@ -24,6 +24,8 @@ from bench.measure import duration, markdown, side_by_side, write
 from bench.tables import clustered, noise, start_for
 from xkmeans._kernels.dispatch import default_threads
 
+WHOLE = "all of it on one thread"
+
 
 def compare(work, ours, others, per=1, **options):
     """A row for each of our calls, against the fastest of the others. Each call does the work `per` times."""
@@ -165,7 +167,7 @@ def serial_share():
         shared.clear()
         with mock.patch.object(Team, "run", timed_run):
             whole = timeit(fit, number=1)
-        yield f"serial part of {name}, 10,000,000 x 16, k=100", whole - sum(shared), "all of it on one thread", whole
+        yield f"serial part of {name}, 10,000,000 x 16, k=100", whole - sum(shared), WHOLE, whole
 
 
 def _reading(X):
@@ -247,6 +249,12 @@ PARTS = {
 }
 
 
+def ratio(ours, rival, theirs):
+    if rival == WHOLE:
+        return f"{ours / theirs:.1%} of it"
+    return f"{theirs / ours:.1f}x as fast" if theirs >= ours else f"{ours / theirs:.2f}x as long"
+
+
 def main():
     parser = argparse.ArgumentParser("python -m bench operations", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
@@ -255,7 +263,6 @@ def main():
     warnings.simplefilter("ignore")
     for work, ours, rival, theirs in (row for name in options.only for row in PARTS[name]()):
         records.append({"work": work, "seconds": ours, "against": rival, "its_seconds": theirs})
-        ratio = f"{theirs / ours:.1f}x as fast" if theirs >= ours else f"{ours / theirs:.2f}x as long"
-        rows.append([work, duration(ours), f"{rival}: {duration(theirs)}", ratio])
+        rows.append([work, duration(ours), f"{rival}: {duration(theirs)}", ratio(ours, rival, theirs)])
         print(*rows[-1], sep="; ", flush=True)
     write(options.out, "operations", records, markdown(["work", "xkmeans", "against", "ratio"], rows))
