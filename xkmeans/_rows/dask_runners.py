@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any
 
 import dask
@@ -92,7 +92,9 @@ class ClusterRunner(LocalRunner):
         return pairs, self.run((itemgetter(1), pair) for pair in pairs)
 
     def _submit(self, calls: Iterable[Call]) -> list[Any]:
-        return [self.client.submit(*call, pure=False) for call in calls]
+        """The scheduler takes longer over each message than over a task in it, so they all go in one."""
+        functions, *arguments = list(zip(*calls, strict=True)) or [()]
+        return list(self.client.map(call, functions, *arguments, pure=False))
 
 
 def active_runner(collection: Any, budget: int) -> LocalRunner:
