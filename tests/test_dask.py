@@ -73,6 +73,15 @@ def test_frame_with_a_weight_column_takes_its_labels_back(tmp_path):
         np.testing.assert_array_equal(found.cluster, oracle.nearest(found[["a", "b"]], fit.centers))
 
 
+def test_lazy_labels_of_frames_that_had_the_same_address_compute_together(monkeypatch):
+    """Dask names a frame's layer by its `id`, which Python gives out again once the frame is gone."""
+    monkeypatch.setattr("dask.highlevelgraph._get_some_layer_name", lambda collection: "140000")
+    fit, parts = xkmeans.kmeans(FRAME, 3), np.array_split(np.arange(len(FRAME)), 3)
+    lazy = [fit.predict(dd.from_pandas(FRAME.iloc[part], npartitions=2)) for part in parts]
+    joined = da.concatenate(lazy, allow_unknown_chunksizes=True)
+    np.testing.assert_array_equal(joined.compute(), fit.labels)
+
+
 def test_predict_computes_nothing_until_asked():
     def refuse(*arguments, **options):
         raise AssertionError("computed")

@@ -126,11 +126,10 @@ class DaskRows(Rows):
         lengths: list[Any] = self._known or [math.nan] * self._table.npartitions
         starts = np.cumsum([0, *lengths]).tolist() if self._known else [None] * len(lengths)
         others = (0,) * (meta.ndim - 1)
-        layer = {
-            (name, number, *others): (task, key, starts[number], number)
-            for number, key in enumerate(dask.core.flatten(self._table.__dask_keys__()))
-        }
-        graph = HighLevelGraph.from_collections(name, layer, [self._table])
+        parts = self._parts(optimize=False)
+        layer = {(name, at, *others): (task, part.key, starts[at], at) for at, part in enumerate(parts)}
+        # They share one graph. A frame's own would be named by the frame's `id`, which a later frame can have too.
+        graph = HighLevelGraph.from_collections(name, layer, parts[:1])
         return da.Array(graph, name, (tuple(lengths), *((size,) for size in meta.shape[1:])), meta=meta)
 
     def __exit__(self, *outcome: Any) -> None:
@@ -147,11 +146,15 @@ class DaskRows(Rows):
         flat = [result for some in results for result in some]
         return [flat[place] for place in np.argsort(numbers)]
 
+    def _parts(self, optimize: bool) -> list[Any]:
+        """A `Delayed` for each chunk. Optimising a frame could merge its partitions, which its labels must match."""
+        if isinstance(self._table, da.Array):
+            return list(self._table.to_delayed(optimize_graph=optimize).flat)
+        return list(self._table.to_delayed(optimize_graph=False))
+
     @cached_property
     def _chunks(self) -> list[Any]:
-        # Optimising a frame can merge its partitions, and then they would not match those of its labels.
-        is_array = isinstance(self._table, da.Array)
-        parts = list(self._table.to_delayed().flat) if is_array else self._table.to_delayed(optimize_graph=False)
+        parts = self._parts(optimize=True)
         if self.columns is not None or self._table.dtype != self._example.dtype:
             parts = [dask.delayed(tasks.floats, pure=False)(part) for part in parts]
         if self._known is None:
