@@ -219,14 +219,13 @@ def start_up():
 
 
 def narrow_vectors():
-    """Only meaningful on a processor with AVX-512."""
+    """Only meaningful on a processor with AVX-512. A process has one target, so the processes take turns."""
+    targets = ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}, {})
     for n, d, k in [(1_000_000, 3, 64), (1_000_000, 16, 100), (50_000, 256, 512)]:
         code = f"from bench.operations import *\nrun = lloyd(clustered({n}, {d}), {k})\n"
-        code += "for _ in range(4): clock(); run(); print(clock())"
-        narrow, wide = (
-            sorted(_in_new_process(code, **each)[1:])[1]
-            for each in ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}, {})
-        )
+        code += "for _ in range(3): clock(); run(); print(clock())"
+        turns = [[_in_new_process(code, **target)[1:] for target in targets] for _ in range(4)]
+        narrow, wide = np.median(turns, axis=(0, 2)).tolist()
         yield f"50 iterations, {n:,} x {d}, k={k}, AVX2 only", narrow, "xkmeans with AVX-512", wide
 
 
