@@ -1,11 +1,13 @@
 """Compile the Triton kernels for real cards, without one, and print a line of JSON about each.
 
-    python tests/compile_for_cards.py          # a variant of each form, on one card each
-    python tests/compile_for_cards.py --all    # all that dispatch can choose, on sm_80, sm_89 and sm_90
+    python tests/compile_for_cards.py           # a variant of each form, on one card each
+    python tests/compile_for_cards.py --all     # all that dispatch can choose, on sm_80, sm_89 and sm_90
+    python tests/compile_for_cards.py --all 89  # the same on one of them
 
 The kernels go through `Card.launch` as on a GPU, with only the start left out. Any fault gives exit status 1.
 """
 
+import argparse
 import itertools
 import json
 import re
@@ -83,4 +85,7 @@ def main(cases):
 
 
 if __name__ == "__main__":
-    sys.exit(main(EVERY if "--all" in sys.argv else SOME))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--all", nargs="*", type=int, choices=SHARED)
+    named = parser.parse_args().all
+    sys.exit(main(SOME if named is None else [case for case in EVERY if case[0] in (named or SHARED)]))
