@@ -1,10 +1,11 @@
 """Compile the Triton kernels for real cards, without one, and print a line of JSON about each.
 
-    python tests/compile_for_cards.py           # a variant of each form, on one card each
-    python tests/compile_for_cards.py --all     # all that dispatch can choose, on sm_80, sm_89 and sm_90
+    python tests/compile_for_cards.py           # two variants, on one card each
+    python tests/compile_for_cards.py --spread  # every variant on one card or another, and each card with every form
+    python tests/compile_for_cards.py --all     # every variant that dispatch can choose, on every card
     python tests/compile_for_cards.py --all 89  # the same on one of them
 
-The kernels go through `Card.launch` as on a GPU, with only the start left out. Any fault gives exit status 1.
+The kernels are bound and launched as on a GPU, with only the driver left out. Any fault gives exit status 1.
 """
 
 import argparse
@@ -14,71 +15,98 @@ import re
 import subprocess
 import sys
 import tempfile
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import triton
 
 from xkmeans._base.arrays import HOST
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import Block, Layout, Probe, Tally
+from xkmeans._kernels.contract import Block, Course, Layout, Probe, Progress, Tally
+from xkmeans._kernels.gpu import assigning, cuda
 from xkmeans._kernels.gpu.card import Card
-from xkmeans._kernels.gpu.cuda import Specs
 from xkmeans._kernels.gpu.kernels import TritonKernels
+from xkmeans._kernels.lottery import Lottery
 
-SHARED = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}
+SHARED = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
+MATRIX_INSTRUCTIONS = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
 SHAPES = [(2, 4), (2, 16), (2, 32), (2, 64), (2, 128), (2, 256), (1, 8), (3, 8), (1.5, 8), (1.3, 8)]  # p, and columns
-EVERY = [(*case, *shape) for case in itertools.product(SHARED, ("f4", "f8"), (True, False)) for shape in SHAPES]
+VARIANTS = [(*layout, *shape) for layout in itertools.product(("f4", "f8"), (True, False)) for shape in SHAPES]
 SOME = [(90, "f4", True, 2, 256), (89, "f8", False, 1.3, 8)]
+# Each layout's ten shapes start one card further on, so that a shape meets four cards.
+SPREAD = [([*SHARED][(at + at // len(SHAPES)) % len(SHARED)], *variant) for at, variant in enumerate(VARIANTS)]
 
 
 class Uninstalled(Card):
-    def start(self, compiled, programs, space, values):
-        assert len(values) == len(compiled.src.signature)
+    """It notes what it is asked to load, and its launches do nothing."""
+
+    def __init__(self, specs):
+        super().__init__(specs)
+        self.compiled = []
+
+    def attach(self, space):
+        pass
+
+    def load(self, compiled):
+        self.compiled.append(compiled)
+        return SimpleNamespace(resident=1, starter=lambda *_: lambda: None)
 
 
 def compile_variant(card, dtype, dense, p, d):
-    X = np.ones((8, d - (not dense)), dtype)
+    X, ones = np.ones((256, d - (not dense)), dtype), np.ones(256)
     centers, block = X[:2].astype(np.float64), Block(X, HOST, largest=1.0)
     kernels = TritonKernels(Metric("minkowski", float(p)), HOST, card)
-    with np.errstate(all="ignore"):  # No kernel runs, so the results are whatever was in memory.
+    tally = Tally.empty(Layout(X.shape[1], (1.5,), (1.5,)), 2)
+    with (
+        np.errstate(all="ignore"),
+        mock.patch.object(cuda, "current_stream", return_value=0),
+        mock.patch.object(kernels.launcher, "empty", lambda shape, dtype: np.zeros(shape, dtype)),
+        mock.patch.object(assigning.Assigner, "_read_log", return_value=[[0.0] * 4]),
+    ):
         kernels.extent(block)
-        kernels.assign(block, centers, Tally.empty(Layout(X.shape[1], (1.5,), (1.5,)), 2))
-        kernels.costs(block, slice(0, 8), centers, block.marked.labels)
-        kernels.closer(block, centers, np.ones(8))
+        kernels.assign(block, kernels.positions(X[:2]), tally)
+        kernels.descend(block, tally, Progress(centers, centers, None, [], 0), Course(1, 0, 0, lambda _: 0, None))
+        labels = block.marked.labels
+        kernels.costs(block, slice(0, 256), centers, labels)
+        kernels.closer(block, centers, ones)
+        kernels.runners_up(block, centers, labels, ones[:2])
         kernels.distances(block, centers, np.float64)
+        kernels.total(ones)
+        kernels.drawn(Lottery(0, ones, 0.0, labels, ones, ones))
         if p != 2:
             kernels.balance(block, Probe(centers, centers, centers, np.ones(2)))
 
 
-def describe(specs, key, compiled):
-    name, tile, dense, kinds = key
+def describe(specs, compiled):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(compiled.asm["cubin"])
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    ptx, shared = compiled.asm["ptx"], compiled.metadata.shared
-    power = dict(zip(compiled.src.signature, kinds, strict=True)).get("P", (1,))[0]
-    matrix = "wgmma.mma_async" if specs.arch == 90 else "mma.sync"
+    ptx, shared, source = compiled.asm["ptx"], compiled.metadata.shared, compiled.src
+    constants = {source.fn.arg_names[path[0]]: value for path, value in source.constants.items() if len(path) == 1}
+    tile, power = constants["TILE"].tile, constants.get("P", 2)
+    is_exact = power > 0 and compiled.name != "open_step"  # That takes a general root, for a bound.
     faults = {
         "spills": stack > 0,
         "too much shared memory": shared > specs.shared,
-        "no matrix instructions": tile.FORM != "direct" and matrix not in ptx,
+        "no matrix instructions": tile.form != "direct" and MATRIX_INSTRUCTIONS.get(specs.arch, "mma.sync") not in ptx,
         # `pow` is full of fused operations; without a rounding mode, the assembler may fuse as it likes.
-        "fused float64": power > 0 and re.search(r"\s(fma\.\w+|add|sub|mul)\.f64", ptx) is not None,
+        "fused float64": is_exact and re.search(r"\s(fma\.\w+|add|sub|mul)\.f64", ptx) is not None,
     }
-    found = {"arch": specs.arch, "kernel": name, "rows": kinds[0], "p": power, "dense": dense, "tile": tile}
+    found = {"kernel": compiled.name, "form": tile.form, "tile": [tile.rows, tile.centers, tile.columns]}
     return found | {"registers": registers, "shared": shared, "faults": [name for name in faults if faults[name]]}
 
 
 def main(cases):
-    cards = {arch: Uninstalled(Specs(f"sm_{arch}", arch, shared, 100)) for arch, shared in SHARED.items()}
+    cards = {arch: Uninstalled(cuda.Specs(f"sm_{arch}", arch, shared, 100)) for arch, shared in SHARED.items()}
     failed = False
     for arch, *variant in cases:
-        card, known = cards[arch], len(cards[arch].compiled)
+        card = cards[arch]
         compile_variant(card, *variant)
-        for key, compiled in list(card.compiled.items())[known:]:
-            report = describe(card.specs, key, compiled)
+        while card.compiled:
+            report = {"arch": arch, "variant": variant} | describe(card.specs, card.compiled.pop(0))
             failed |= bool(report["faults"])
             print(json.dumps(report), flush=True)
     return int(failed)
@@ -86,6 +114,9 @@ def main(cases):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--spread", action="store_true")
     parser.add_argument("--all", nargs="*", type=int, choices=SHARED)
-    named = parser.parse_args().all
-    sys.exit(main(SOME if named is None else [case for case in EVERY if case[0] in (named or SHARED)]))
+    options = parser.parse_args()
+    if options.all is not None:
+        sys.exit(main([(arch, *variant) for arch in options.all or SHARED for variant in VARIANTS]))
+    sys.exit(main(SPREAD if options.spread else SOME))

@@ -4,10 +4,13 @@ XKMEANS_TEST_BACKENDS names libraries, separated by commas, that must be present
 """
 
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+import cupy_stand_in
+import gpus
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +24,7 @@ settings.load_profile("quick")
 # Library, and device where it is not the default one.
 BACKENDS = ["numpy", "array_api_strict:device1", "array_api_strict:no_float64", "torch", "jax", "cupy"]
 REQUIRED = set(os.environ.get("XKMEANS_TEST_BACKENDS", "").replace("-", "_").replace(",", " ").split())
+TUNED = ("numpy", "cupy") if gpus.REAL else ("numpy",)
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,15 @@ def pytest_configure(config):
 
 @pytest.fixture(params=BACKENDS)
 def xp(request):
-    try:
-        return open_backend(request.param)
-    except Exception as error:
-        if request.param.partition(":")[0] in REQUIRED:
-            raise
-        pytest.skip(f"{request.param} is not available: {error}")
+    """Without a GPU, a stand-in plays CuPy on a card too old for Triton, whose interpreter would take too long."""
+    with cupy_stand_in.installed(major=7) if request.param == "cupy" and not gpus.REAL else nullcontext():
+        try:
+            backend = open_backend(request.param)
+        except Exception as error:
+            if request.param.partition(":")[0] in REQUIRED:
+                raise
+            pytest.skip(f"{request.param} is not available: {error}")
+        yield backend
 
 
 @pytest.fixture(params=["portable", "tuned"])
@@ -82,7 +89,7 @@ def kernels(request):
 def pytest_collection_modifyitems(items):
     def exists(item):
         params = getattr(getattr(item, "callspec", None), "params", {})
-        return params.get("kernels") != "tuned" or params.get("xp", "numpy") in ("numpy", "cupy")
+        return params.get("kernels") != "tuned" or params.get("xp", "numpy") in TUNED
 
     items[:] = filter(exists, items)
 

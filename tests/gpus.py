@@ -1,12 +1,17 @@
-"""The GPU that the tests and the benchmark use: CuPy's where one works, and otherwise Triton's interpreter."""
+"""The GPU that the tests and the benchmark use: CuPy's where one works, and otherwise a stand-in.
+
+That is `cupy_stand_in` for the arrays, and Triton's interpreter for the kernels.
+"""
 
 import os
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest import mock
+
+import cupy_stand_in
 
 from xkmeans._kernels.gpu import cuda
 
-REAL = cuda.cupy_obstacle() is None
+REAL = not os.environ.get("TRITON_INTERPRET") and cuda.cupy_obstacle() is None
 if not REAL:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it loads.
 
@@ -20,20 +25,14 @@ def open_gpu(checked=False, truncating=False):
     """
     from xkmeans._kernels.gpu import card, trial
 
-    with (
-        _real_gpu() if REAL else _interpreted_gpu(truncating) as space,
-        mock.patch.object(card.card_of(space), "verdicts", {}),
-        mock.patch.object(trial, "verdict", trial.verdict if checked else lambda *_: None),
-    ):
+    with ExitStack() as held:
+        if not REAL:
+            from interpreter import InterpretedCard
+
+            held.enter_context(cupy_stand_in.installed())
+            stand_in = InterpretedCard(cuda.specs_of(cuda.cupy_space()), truncating)
+            held.enter_context(mock.patch.dict(card._cards, {0: stand_in}))
+        space = cuda.cupy_space()
+        held.enter_context(mock.patch.object(card.card_of(space), "verdicts", {}))
+        held.enter_context(mock.patch.object(trial, "verdict", trial.verdict if checked else lambda *_: None))
         yield space, card.card_of(space)
-
-
-@contextmanager
-def _real_gpu():
-    yield cuda.cupy_space()
-
-
-def _interpreted_gpu(truncating):
-    import interpreter
-
-    return interpreter.as_gpu(interpreter.InterpretedCard(truncating))

@@ -1,11 +1,11 @@
-"""A stand-in for a GPU: the real kernels on NumPy memory, in Triton's interpreter. Import it before Triton.
+"""A stand-in for a card: the real kernels on host memory, in Triton's interpreter. Import it before Triton.
 
 It is stricter than a card in one way, as any load, store or atomic outside the launch's arrays is an error. With
 `truncating`, its matrix products also lose as many bits as the error bound allows tensor cores to.
 """
 
 import os
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,31 +13,28 @@ os.environ["TRITON_INTERPRET"] = "1"
 
 import numpy as np
 import triton.language as tl
+from cupy_stand_in import COUNTS
 from numpy.lib.array_utils import byte_bounds
 from triton.runtime import interpreter
 
-from xkmeans._base.arrays import Space
-from xkmeans._kernels.gpu import card, cuda, rows
-from xkmeans._kernels.gpu.card import Card, address
-from xkmeans._kernels.gpu.cuda import Specs
+from xkmeans._kernels.gpu import rows
+from xkmeans._kernels.gpu.card import Card, parameters, type_of
 
 BUILDER = interpreter.interpreter_builder
 _patched = set()
 
 
-class Pointer:
-    """The few tensor methods that the interpreter calls."""
-
-    def __init__(self, array):
-        self.array, self.dtype = array, array.dtype.name
-
-    def data_ptr(self):
-        return address(self.array)
-
-    def _itself(self, *args, **kwargs):
-        return self
-
-    untyped_storage = cpu = new_empty = set_ = storage_offset = size = stride = copy_ = _itself
+def _passed(value, arrays):
+    """An argument as a compiled kernel receives it. Its arrays are added to `arrays`."""
+    if isinstance(value, tuple):
+        return type(value)(*(_passed(each, arrays) for each in value))
+    kind = tl.str_to_ty(type_of(value), None)
+    if kind.is_ptr():
+        arrays.append(value.host if hasattr(value, "host") else np.asarray(value))
+        cell = np.array([arrays[-1].ctypes.data], np.uint64)
+    else:
+        cell = np.array([value], {"int32": np.int32, "int64": np.int64, "fp64": np.float64}[kind.name])
+    return tl.tensor(interpreter.TensorHandle(cell, kind), kind)
 
 
 def _pow(base, exponent):
@@ -89,31 +86,35 @@ def _truncating_dot(a, b, total, *_):
 
 
 class InterpretedCard(Card):
-    def __init__(self, truncating=False):
-        super().__init__(Specs("interpreter", 90, 227 << 10, 1))
+    def __init__(self, specs, truncating=False):
+        super().__init__(specs)
         self.dot = _truncating_dot if truncating else BUILDER.create_dot
 
-    def launch(self, kernel, programs, tile, space, arguments):
-        values = [arguments[name] for name in kernel.arg_names]
-        values = [value if isinstance(value, int | float | str) else np.asarray(value) for value in values]
+    def attach(self, space):
+        pass
+
+    def most_programs(self, kernel, arguments):
+        return 2
+
+    def bind(self, kernel, programs, space, arguments):
+        arguments = dict(arguments)
+
+        def launch(**changes):
+            arguments.update(changes)
+            COUNTS.update(launches=1)
+            self.run(kernel, programs, arguments)
+
+        return launch
+
+    def run(self, kernel, programs, arguments):
+        arrays = []
+        values = [arguments[name] if fixed else _passed(arguments[name], arrays) for name, fixed in parameters(kernel)]
         _patched.clear()
         with (
             np.errstate(all="ignore"),
-            _fenced([value for value in values if isinstance(value, np.ndarray)]),
+            _fenced(arrays),
             mock.patch.object(rows, "libdevice", SimpleNamespace(pow=_pow)),
             mock.patch.object(BUILDER, "create_dot", self.dot),
             mock.patch.object(interpreter.InterpretedFunction, "__call__", _call),
         ):
-            kernel[(programs,)](*(Pointer(value) if isinstance(value, np.ndarray) else value for value in values))
-
-
-@contextmanager
-def as_gpu(stand_in):
-    """Let `backend="cupy"` find this card, with NumPy playing CuPy. Only direct calls to CUDA are replaced."""
-    space = Space("cupy", np, "cpu")
-    answers = {"cupy_obstacle": None, "cupy_space": space, "ordinal": 0, "free_bytes": 1 << 36}
-    answers |= {"specs_of": stand_in.specs, "on_device": nullcontext()}
-    fakes = {name: lambda *_, answer=answer: answer for name, answer in answers.items()}
-    plain_copies = mock.patch("xkmeans._rows.upload._PinnedCopier", return_value=None)
-    with mock.patch.multiple(cuda, **fakes), mock.patch.dict(card._cards, {0: stand_in}), plain_copies:
-        yield space
+            kernel[(programs,)](*values)

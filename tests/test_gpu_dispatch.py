@@ -87,12 +87,13 @@ def test_kernels_that_pass_their_check_run_and_are_checked_once(card, monkeypatc
 
 
 def sabotage(card, monkeypatch, name, instead=lambda arguments: None):
-    launch = card.launch
+    """Do something else with a kernel's arguments, wherever it would be launched."""
+    bind = card.bind
 
     def faulty(kernel, *rest):
-        return instead(rest[-1]) if kernel.__name__ == name else launch(kernel, *rest)
+        return (lambda **_: instead(rest[-1])) if kernel.__name__ == name else bind(kernel, *rest)
 
-    monkeypatch.setattr(card, "launch", faulty)
+    monkeypatch.setattr(card, "bind", faulty)
 
 
 def no_compiler(arguments):
@@ -100,15 +101,20 @@ def no_compiler(arguments):
 
 
 def zeros_in(name):
-    return lambda arguments: arguments[name].fill(0)
+    return lambda arguments: arguments[name].__setitem__(..., 0)
 
 
 @pytest.mark.parametrize(
     ("kernel", "fault", "reason"),
     [
         ("draw_centers", no_compiler, "C compiler"),
-        ("duel", lambda arguments: None, "check"),
-        ("exhaust", lambda arguments: None, "check"),
+        ("sweep", lambda arguments: None, "check"),
+        ("fold_copies", lambda arguments: None, "steps"),
+        ("update_centers", zeros_in("Terms"), "steps"),
+        ("find_positions", zeros_in("Positions"), "positions"),
+        ("screen_runners_up", zeros_in("Found"), "runners-up"),
+        ("add_digits", zeros_in("Digits"), "totals"),
+        ("flag_drawn", zeros_in("Flags"), "draws"),
         ("flag_closer", zeros_in("Flags"), "seeds"),
         ("all_costs", zeros_in("Costs"), "distances"),
     ],
@@ -129,8 +135,6 @@ def test_faulty_kernels_are_reported_once_and_never_used(card, monkeypatch, kern
 
 @pytest.mark.parametrize("works", [True, False])
 def test_backends_tries_the_kernels(card, monkeypatch, works):
-    if not REAL:
-        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="14.0", ndarray=SimpleNamespace))
     if not works:
         sabotage(card, monkeypatch, "draw_centers", no_compiler)
     status = xkmeans.backends()
@@ -142,7 +146,7 @@ def test_backends_tries_the_kernels(card, monkeypatch, works):
 def test_dask_tasks_fall_back_too_unless_tuned_kernels_are_required(card, monkeypatch):
     dask = pytest.importorskip("dask")
     chunks = pytest.importorskip("dask.array").from_array(X, chunks=(25, 3))
-    sabotage(card, monkeypatch, "screen", no_compiler)
+    sabotage(card, monkeypatch, "sweep", no_compiler)
     with dask.config.set(scheduler="synchronous"):
         with pytest.warns(UserWarning, match="The portable kernels run instead"):
             found = xkmeans.kmeans(chunks, 2, init=X[:2], backend="cupy")
@@ -157,7 +161,7 @@ def test_a_full_gpu_is_no_verdict_on_the_kernels(card, monkeypatch):
         raise RuntimeError("Triton Error [CUDA]: out of memory")
 
     with monkeypatch.context() as patch:
-        sabotage(card, patch, "select", full)
+        sabotage(card, patch, "sweep", full)
         with pytest.raises((MemoryError, RuntimeError), match="memory"):
             fit()
     assert fit().kernels == "triton"
@@ -212,8 +216,8 @@ def run(script, *arguments):
 
 def test_the_kernels_compile_for_real_cards():
     reports = [json.loads(line) for line in run("tests/compile_for_cards.py").splitlines()]
-    assert len({report["kernel"] for report in reports}) == 11
-    assert {report["tile"][3] for report in reports} == {"half", "split", "direct"}
+    assert len({report["kernel"] for report in reports}) == 13
+    assert {report["form"] for report in reports} == {"half", "split", "direct"}
 
 
 @pytest.mark.skipif(REAL, reason="the benchmark itself runs there")

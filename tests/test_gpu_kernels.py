@@ -1,6 +1,5 @@
 """The Triton kernels against the oracle and the portable kernels: on a GPU if there is one, else interpreted."""
 
-import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from xkmeans._rows.survey import survey_block
 
 pytest.importorskip("triton")
 from xkmeans._kernels.gpu import kernels as triton_kernels
+from xkmeans._kernels.gpu import launching
 
 EUCLIDEAN = Metric()
 ON_GPU = {"backend": "cupy", "kernels": "tuned"}
@@ -209,8 +209,7 @@ def test_strided_rows_are_read_in_place(gpu, view):
 
 
 def test_slabs_and_copies_of_the_sums(gpu, monkeypatch):
-    monkeypatch.setattr(triton_kernels, "_SLAB_ROWS", (1, 450))
-    monkeypatch.setattr(triton_kernels, "_PROGRAMS_EACH", 2)
+    monkeypatch.setattr(launching, "MOST_ROWS", 450)
     X = oracle.blobs(1000, 3, 3, dtype="f4")
     assert_parity(gpu, X, wander(X, 3), Metric.named("cosine"), np.linspace(0, 2, 1000))
 
@@ -218,14 +217,13 @@ def test_slabs_and_copies_of_the_sums(gpu, monkeypatch):
 def test_bounds_skip_rows_and_screens_settle_the_rest(gpu, monkeypatch):
     X = oracle.blobs(256, 32, 8, dtype="f4")
     with tuned(gpu) as kernels:
-        launch, counts = kernels.card.launch, []
-        monkeypatch.setattr(kernels.card, "launch", lambda *given: (launch(*given), counts.append(given[-1]))[0])
+        bind, bound = kernels.card.bind, {}
+        monkeypatch.setattr(kernels.card, "bind", lambda *given: bound.update(given[-1]) or bind(*given))
         block, layout = surveyed(kernels, gpu, X)
         tally, start = Tally.empty(layout, 8, gpu), wander(X, 8, 1)[0]
         kernels.assign(block, gpu.put(start), tally)
-        duels, moves, scanned, *passed_on = to_host(counts[-1]["Counts"]).tolist()
-        assert moves == scanned == 256
-        assert duels + sum(passed_on) < 0.15 * 256
+        assert (tally.moved, block.marked.share) == (256, 1)
+        assert to_host(bound["Counts"]).sum() < 0.15 * 256
         kernels.assign(block, gpu.put(start + 1e-4), tally)
     assert block.marked.share < 0.15
 
@@ -344,10 +342,10 @@ def test_a_table_of_more_than_two_billion_cells(gpu):
     """Rows lie 2^29 cells apart, in memory that is reserved but hardly touched."""
     X = oracle.blobs(5, 16, 2, dtype="f4")
     try:
-        spread = gpu.xp.empty(2**31 + 16, dtype="f4")
+        spread = gpu.xp.empty(5 * 2**29, dtype="f4")
     except MemoryError:
-        pytest.skip("cannot reserve 8 GiB")
-    view = (sys.modules["cupy"] if REAL else np).lib.stride_tricks.as_strided(spread, (5, 16), (2**31, 4))
+        pytest.skip("cannot reserve 10 GiB")
+    view = spread.reshape(5, 2**29)[:, :16]
     view[...] = gpu.put(X)
     with tuned(gpu) as kernels:
         block = replace(surveyed(kernels, gpu, X)[0], X=view)

@@ -125,7 +125,8 @@ def test_rows_of_no_weight_change_no_score():
 
 
 def test_the_elbow_of_three_pairs(xp):
-    choice = xkmeans.choose_k(xp.asarray(np.array([[0], [1], [10], [11], [20], [21]], np.float32)), range(1, 6))
+    X = xp.asarray(np.array([[0], [1], [10], [11], [20], [21]], np.float32))
+    choice = xkmeans.choose_k(X, range(1, 6), random_state=0)
     assert choice.table.inertia.tolist() == [401.5, 101.5, 1.5, 1, 0.5]
     assert (choice.k, choice.elbow, choice.clear, choice.notes) == (3, 3, True, ())
     assert host(choice.best.labels).tolist() == [0, 0, 1, 1, 2, 2]

@@ -1,21 +1,23 @@
-"""Host rows streamed through a device. array-api-strict's second device stands in where a GPU must misbehave."""
+"""Host rows copied to a device, whole or streamed. The stand-in for CuPy serves where a GPU must misbehave."""
 
-import sys
 import threading
 from functools import cache
+from types import SimpleNamespace
 from unittest import mock
 
+import cupy_stand_in
+import gpus
 import numpy as np
 import pytest
 
 import xkmeans
 from parity import TABLE, WEIGHTS, assert_same
-from xkmeans._base.arrays import Space, space_of
+from xkmeans._base import quirks
+from xkmeans._base.arrays import space_of, to_host
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows import base, opening, streamed, upload
 
-strict = pytest.importorskip("array_api_strict")
 X, OPTIONS = TABLE[:3000], {"init": TABLE[[0, 1, 2000]], "sample_weight": WEIGHTS[-3000:], "tol": 0.01}
 
 
@@ -25,29 +27,16 @@ class OutOfMemoryError(MemoryError):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A pretend GPU with `free` bytes, which notes the rows in each block that is sent to it."""
-    space = Space("cupy", strict, strict.Device("device1"))
-
-    class Copier:
-        free, sent = 0, []
-
-        def __init__(self, space):
-            pass
-
-        def __call__(self, block):
-            self.sent.append(len(block))
-            return space.put(block)
-
-        def wait_for_kernels(self):
-            pass
-
-    monkeypatch.setattr(Engine, "place", lambda self, *_: space if self.backend == "cupy" else space_of(X))
-    monkeypatch.setattr(Engine, "kernels_for", lambda self, X, space, metric, work: PortableKernels(metric, space))
-    monkeypatch.setattr(upload, "_PinnedCopier", Copier)
+    """A pretend GPU with `free` bytes, which notes the rows in each block that is streamed to it."""
+    if gpus.REAL:
+        pytest.skip("the stand-in cannot share a process with CuPy")
+    gpu, copy = SimpleNamespace(free=0, sent=[]), upload._copy_beside_kernels
+    monkeypatch.setattr(upload, "_copy_beside_kernels", lambda *given: gpu.sent.append(len(given[0])) or copy(*given))
     monkeypatch.setattr(base, "is_gpu_out_of_memory", lambda error: isinstance(error, OutOfMemoryError))
     for module in (opening, streamed):
-        monkeypatch.setattr(module, "fits_gpu", lambda size, rows: size <= Copier.free)
-    return Copier
+        monkeypatch.setattr(module, "fits_gpu", lambda size, rows: size <= gpu.free)
+    with cupy_stand_in.installed(major=7):
+        yield gpu
 
 
 def check_on_gpu(table, **options):
@@ -84,7 +73,7 @@ def test_a_file_that_fits_is_sent_once(gpu, tmp_path):
 
 def test_a_failed_upload_falls_back_to_streaming(gpu, monkeypatch):
     gpu.free, held = 10**9, opening.MemoryRows
-    monkeypatch.setattr(opening, "MemoryRows", lambda *a: out_of_memory() if a[1].name == "cupy" else held(*a))
+    monkeypatch.setattr(opening, "MemoryRows", lambda *a: out_of_memory() if a[2].name == "cupy" else held(*a))
     check_on_gpu(X)
     assert sum(gpu.sent) > len(X)
 
@@ -97,15 +86,32 @@ def test_a_gpu_too_full_to_stream_through_is_explained(gpu, monkeypatch):
     assert threading.active_count() == threads
 
 
-def test_all_passes_copy_on_one_stream_for_each_gpu(monkeypatch):
-    cupy = mock.MagicMock()
-    for name in ("cupy", "cupyx"):
-        monkeypatch.setitem(sys.modules, name, cupy)
+def test_all_passes_copy_on_one_stream_for_each_gpu(gpu, monkeypatch):
+    import cupy
+
+    monkeypatch.setattr(cupy.cuda, "Stream", mock.Mock(wraps=cupy.cuda.Stream))
     monkeypatch.setattr(upload, "_copy_stream", cache(upload._copy_stream.__wrapped__))
     for ordinal in (0, 0, 1, 0):
-        assert len(list(upload.uploaded(iter([X, X]), Space("cupy", cupy, mock.MagicMock(id=ordinal))))) == 2
-    assert cupy.cuda.Device.call_args_list == [mock.call(0), mock.call(1)]
+        monkeypatch.setattr(cupy.cuda.Device, "id", ordinal)
+        assert len(list(upload.uploaded(iter([X, X]), space_of(cupy.empty(0))))) == 2
     assert cupy.cuda.Stream.call_count == 2
+
+
+@pytest.mark.parametrize("view", [np.asarray, np.asfortranarray, lambda X: X[::-2, 1:], lambda X: X[:, 0], lambda X: X[:0]])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_any_array_goes_up_whole_in_slabs(xp, view, dtype, monkeypatch):
+    monkeypatch.setattr(quirks, "_UPLOAD_BYTES", 7000)
+    values, space = view(X * np.float32(2.0**-130)), space_of(xp.asarray(np.zeros(1, dtype)))
+    np.testing.assert_array_equal(to_host(space.put(values, getattr(space.xp, np.dtype(dtype).name))), values)
+
+
+@pytest.mark.parametrize("memory", [None, "256kB"])
+def test_no_page_locked_copy_is_made(gpu, memory):
+    gpu.free = 10**9
+    with cupy_stand_in.counting() as counts:
+        check_on_gpu(X, memory=memory)
+    assert counts["uploads"] > 0
+    assert counts["pinned bytes"] == 0
 
 
 def test_the_next_block_is_fetched_while_this_one_is_in_use(gpu):

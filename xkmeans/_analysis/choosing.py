@@ -94,7 +94,7 @@ class _Scorer:
         if not 1 < partition.k < partition.rows.n:
             return Score(partition.k, inertia)
         others = dispersion_scores(partition) if partition.metric.is_euclidean else ()
-        labels = to_host(sample.kernels.nearest(sample.block, partition.positions))
+        labels = to_host(sample.kernels.nearest(sample.block, sample.work.put(partition.positions)))
         silhouette = np.average(silhouettes(sample, labels, self.which, self.weights), weights=self.shares)
         return Score(partition.k, inertia, float(silhouette), *others)
 
@@ -165,7 +165,9 @@ def _sweep(fitter: Fitter, wanted: list[int]) -> Choice:
     k = best.centers.shape[0]
 
     def stands_out(count: int) -> bool:
-        return count > 1 and costs[1] > 0 and beats_noise(scorer.sample, count, costs[count] / costs[1], fitter.rng)
+        if count <= 1 or not costs[1]:
+            return False
+        return beats_noise(fitter.rows, scorer.sample, count, costs[count] / costs[1], fitter.rng)
 
     elbow = sharpest_bend(costs, n)
     elbow = elbow if elbow is not None and stands_out(elbow) else None

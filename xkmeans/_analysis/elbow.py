@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from xkmeans._base.arrays import to_host
-from xkmeans._base.inputs import Matrix
 from xkmeans._fit.driver import Fitter, Options
 from xkmeans._fit.sampling import weights_of
+from xkmeans._rows.base import Rows
 from xkmeans._rows.memory import MemoryRows
 
 _SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
@@ -28,10 +28,10 @@ def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
     return ks[1 + int(bends.argmax())] if bends.max() >= _SHARP else None
 
 
-def beats_noise(sample: MemoryRows, k: int, remaining: float, rng: np.random.Generator) -> bool:
+def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: np.random.Generator) -> bool:
     """Whether k clusters leave less of the one-cluster cost, the share `remaining`, than they do of uniform noise.
 
-    This is the gap statistic at one k. The noise has the sample's means and variances.
+    This is the gap statistic at one k. The noise has the means and variances of the table's sample.
     """
     values, weights = to_host(sample.block.read(slice(0, sample.n))), weights_of(sample)
     middle = np.average(values, axis=0, weights=weights)
@@ -39,9 +39,8 @@ def beats_noise(sample: MemoryRows, k: int, remaining: float, rng: np.random.Gen
     n, shares = min(sample.n, max(_NOISE_ROWS, 20 * k)), []
     for _ in range(_NOISE_TABLES):
         noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
-        dtype = sample.space.xp.float32 if sample.block.is_single else sample.block.X.dtype
-        noise = sample.space.put(np.clip(noise, -sample.block.largest, sample.block.largest), dtype)
-        rows = MemoryRows(Matrix(noise, sample.space, sample.dtype), sample.space, sample.kernels)
+        noise = np.clip(noise, -sample.block.largest, sample.block.largest)
+        rows = MemoryRows.sample(table, noise.astype(np.float32 if sample.block.is_single else np.float64), None, k)
         fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
         shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))
     return bool(remaining <= np.mean(shares) * math.exp(-_MARGIN / math.sqrt(n)))

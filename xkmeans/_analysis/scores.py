@@ -165,8 +165,8 @@ def _block_scatter(kernels: Kernels, block: Block, centers: Array) -> np.ndarray
 
 def dispersion_scores(clusters: Clusters) -> tuple[float, float]:
     """Calinski-Harabasz and Davies-Bouldin of Euclidean clusters, none of them empty, from one pass."""
-    rows, k, work = clusters.rows, clusters.k, clusters.work
-    placed = means(clusters)
+    rows, k, work = clusters.rows, clusters.k, clusters.rows.work
+    placed = work.put(means(clusters))
     centers, weights = to_host(placed), to_host(clusters.weights)
     squares, lengths, counts = np.sum(rows.map(_block_scatter, placed), axis=0)
     offsets = centers - centers[0]

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
+from xkmeans._base.quirks import cupy_cast, cupy_upload
+
 Array: TypeAlias = Any  # The Array API has no static type.
 
 
@@ -39,9 +41,19 @@ class Space:
         return self is HOST or "cpu" in (getattr(self.device, "type", None), getattr(self.device, "platform", None))
 
     @cached_property
+    def on_accelerator(self) -> bool:
+        """Whether each operation here is a launch, and each look at a result a wait."""
+        return self.name in ("cupy", "torch", "jax") and not self.on_cpu
+
+    @cached_property
     def workspace(self) -> "Space":
         """Where exact arithmetic and per-row state go: here, given float64 and mutable arrays, else the host."""
         return self if "float64" in self._dtypes and self.name != "jax" else HOST
+
+    @cached_property
+    def assigns_by_index(self) -> bool:
+        """Whether `array[indices] = values` works. The standard has only masks, for which a GPU must be waited on."""
+        return self.name in ("numpy", "cupy", "torch")
 
     @cached_property
     def slab_cells(self) -> int:
@@ -58,13 +70,25 @@ class Space:
             return np.asarray(to_host(array), dtype=dtype)
         if space_of(array).name == self.name:
             array = array if compat.device(array) == self.device else compat.to_device(array, self.device)
-            return array if dtype is None else self.xp.astype(array, dtype, copy=False)
+            if dtype is None or dtype == array.dtype:
+                return array
+            return cupy_cast(array, dtype) if self.name == "cupy" else self.xp.astype(array, dtype)
         array = to_host(array)
+        if self.name == "cupy":
+            return cupy_upload(array, array.dtype if dtype is None else dtype, self.device)
         if self.name == "torch":  # It takes neither read-only memory nor negative strides.
             array = np.require(array, requirements=["C", "W"])
         if dtype is None and array.dtype == np.float64:
             dtype = self.widest_float
         return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def padded(self, array: Array) -> Array:
+        """A workspace array, brought here. JAX compiles for each shape, so there it grows to one of a few lengths."""
+        if self.name == "jax" and isinstance(array, np.ndarray):
+            size = max(256, 4 ** -(-(len(array) - 1).bit_length() // 2))
+            array = np.resize(array, (size, *array.shape[1:]))
+        is_index = self.workspace.xp.isdtype(array.dtype, "integral")
+        return self.put(array, self.index_dtype if is_index else None)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         return self.xp.zeros(shape, dtype=dtype, device=self.device)

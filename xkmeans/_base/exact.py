@@ -14,8 +14,10 @@ from xkmeans._base.arrays import HOST, Array, Space, slices, space_of, to_host
 DIGIT_BITS = 30
 DIGITS = 3
 LOWEST_TOP = -33  # Scaling a lower position up to the units would overflow.
+LOWEST_POSITION, POSITIONS = LOWEST_TOP - DIGITS + 1, 96  # the range of a vector that holds a digit for each
 _PLACES = 2.0 ** (DIGIT_BITS * np.arange(DIGITS))[:, None]
 _MOST_DIGITS_ADDED = 1 << (53 - DIGIT_BITS)
+_CELLS_PER_LAUNCH = 1 << 12  # A column this short is copied to the host and added there before a GPU starts on it.
 
 
 def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
@@ -32,10 +34,10 @@ def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
 
 def split(values: Array, grid: tuple[float, ...]) -> list[Array]:
     """The parts of float64 `values` on a grid, coarsest first."""
-    parts = []
-    for rounder in grid:
-        parts.append((values + rounder) - rounder)
+    parts = [(values + grid[0]) - grid[0]]
+    for rounder in grid[1:]:
         values = values - parts[-1]
+        parts.append((values + rounder) - rounder)
     return parts
 
 
@@ -68,6 +70,11 @@ class Total:
             total += cls({top - place: int(digit) for place, digit in enumerate(sums)})
         return total
 
+    @classmethod
+    def of_vector(cls, digits: np.ndarray) -> "Total":
+        """From a digit for each position, starting at `LOWEST_POSITION`."""
+        return cls({at + LOWEST_POSITION: int(digits[at]) for at in digits.nonzero()[0].tolist()})
+
     def __add__(self, other: "Total") -> "Total":
         if not self.digits:
             return other
@@ -94,6 +101,9 @@ def add_columns(terms: Array) -> Array:
         if terms.ndim == 2 and len(terms) > 8:  # NumPy adds in pairs only along the axis that is contiguous.
             return np.add.reduce(np.asfortranarray(terms), axis=1)
         return np.add.accumulate(terms, axis=-1)[..., -1]
+    space = space_of(terms)
+    if space is not HOST and terms.shape[-1] > 8 and math.prod(terms.shape[:-1]) <= _CELLS_PER_LAUNCH:
+        return space.put(add_columns(to_host(terms)))
     total = terms[..., 0]
     for column in range(1, terms.shape[-1]):
         total = total + terms[..., column]

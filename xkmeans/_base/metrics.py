@@ -12,6 +12,7 @@ from xkmeans._base.exact import add_columns, square_root
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "minkowski": None, "cosine": 2.0}
 METRICS = tuple(_POWERS)
+LEAST_SQUARED_LENGTH = 1e-290  # of a row that has a direction. Below that, squares lose digits to underflow.
 
 
 def power(base: Any, exponent: float) -> Any:
@@ -93,5 +94,5 @@ class Metric:
 def inverse_lengths(rows: Array, xp: Any) -> Array:
     """What scales each float64 row to length 1; zero for a row without a direction."""
     squares = add_columns(rows * rows)
-    usable = squares > 1e-290  # Below that, squares lose digits to underflow.
+    usable = squares > LEAST_SQUARED_LENGTH
     return xp.astype(usable, rows.dtype) / square_root(xp.where(usable, squares, xp.ones_like(squares)))

@@ -204,7 +204,7 @@ def result_of(outcome: Outcome) -> Clustering:
     rows, xp, home = partition.rows, partition.work.xp, partition.rows.home
     reported = rows.metric.reported
     return Clustering(
-        centers=home.put(xp.astype(partition.centers, getattr(xp, rows.dtype.__name__))),
+        centers=home.put(partition.work.put(partition.centers, getattr(xp, rows.dtype.__name__))),
         labels=rows.labels(),
         inertia=reported(cost),
         sizes=home.put(xp.astype(partition.tally.sizes(), xp.int64), home.index_dtype),

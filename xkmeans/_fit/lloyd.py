@@ -9,9 +9,10 @@ from xkmeans._base.exact import Total
 from xkmeans._fit import passes
 from xkmeans._fit.centers import best_centers, means
 from xkmeans._fit.partition import Partition
-from xkmeans._kernels.contract import Tally
+from xkmeans._kernels.contract import Course, Tally
 
 StopReason = Literal["converged", "tol", "settled", "max_iter", "few_distinct_rows", "cycle"]
+_CLOSE = 1e-6  # Far more than the share by which the order of its terms can change a sum.
 
 
 @dataclass
@@ -55,7 +56,7 @@ class _Update:
         xp, metric, work = partition.work.xp, partition.metric, partition.work
         centers, saved = best_centers(partition)
         self.centers = partition.rounded(centers)
-        positions = metric.positions(self.centers, xp)
+        positions = partition.positions_of(self.centers)
         steps = positions - partition.positions
         shifts = xp.vecdot(steps, steps)
         self.shift = float(shifts @ partition.ones)
@@ -77,7 +78,22 @@ class _Update:
 
 def _too_close(value: float, limit: float) -> bool:
     """Whether the order of a sum, which is the backend's choice, could decide the comparison."""
-    return abs(value - limit) < 1e-6 * limit
+    return abs(value - limit) < _CLOSE * limit
+
+
+def _momentum(limits: Limits, iteration: int) -> float:
+    """Nesterov's schedule, for a descent that has been through this many iterations, one or more."""
+    return min(limits.momentum, (iteration - 1) / (iteration + 2))
+
+
+def _course(limits: Limits, done: int, has_update: bool) -> Course:
+    """The steps that kernels may take after `done` iterations: those that are well clear of every limit."""
+
+    def momentum(step: int) -> float:
+        return _momentum(limits, done + step) if step or has_update else 0.0
+
+    clear = 1 + 2 * _CLOSE
+    return Course(limits.max_iter - done, limits.shift * clear, limits.gain * clear, momentum, limits.tick)
 
 
 def descend(partition: Partition, limits: Limits, descent: Descent | None = None, ordered: bool = False) -> Descent:
@@ -89,17 +105,28 @@ def descend(partition: Partition, limits: Limits, descent: Descent | None = None
     gains, seen = descent.gains, set()
     reason: StopReason | None = None
     earlier: Array | None = None
+    may_run_ahead, paused = not ordered, False
     while not reason and not partition.empty and len(gains) < limits.max_iter:
-        update = _Update(partition, limits)
-        reason = "tol" if update.shift <= limits.shift else "settled" if abs(update.gain) < limits.gain else None
-        centers = update.centers
-        if limits.momentum and earlier is not None and not reason:
-            centers = centers + (centers - earlier) * min(limits.momentum, (len(gains) - 1) / (len(gains) + 2))
-        earlier = update.centers
-        moved, saved = partition.move_to(partition.sort_by(centers) if ordered else centers)
-        gains.append(update.gain + saved)
-        if limits.tick:
-            limits.tick(moved)
+        progress = None
+        if may_run_ahead and not paused:  # Where the kernels paused, the next step is for this rule to judge.
+            progress = partition.run_ahead(_course(limits, len(gains), earlier is not None), earlier)
+            may_run_ahead = progress is not None
+        paused = False
+        if progress and progress.gains:
+            gains += progress.gains
+            earlier, moved = progress.update, progress.moved
+            paused = True
+        else:
+            update = _Update(partition, limits)
+            reason = "tol" if update.shift <= limits.shift else "settled" if abs(update.gain) < limits.gain else None
+            centers = update.centers
+            if limits.momentum and earlier is not None and not reason:
+                centers = centers + (centers - earlier) * _momentum(limits, len(gains))
+            earlier = update.centers
+            moved, saved = partition.move_to(partition.sort_by(centers) if ordered else centers)
+            gains.append(update.gain + saved)
+            if limits.tick:
+                limits.tick(moved)
         if not moved:
             if not reason and len(gains) < limits.max_iter:
                 gains.append(0.0)

@@ -103,7 +103,7 @@ class Learner:
 def _tally(rows: Rows, centers: np.ndarray) -> tuple[Tally, float]:
     """Assign the rows afresh. Returns their sums by cluster, and their cost."""
     positions = positions_for(rows, centers)
-    tally = Tally.empty(rows.layout, len(centers), rows.work)
+    tally = Tally.empty(rows.layout, len(centers), rows.kernels.centers_space)
     rows.forget()
     rows.assign(positions, tally)
     return tally, passes.total_cost(rows, positions)
@@ -115,7 +115,7 @@ def first_centers(rows: Rows, options: Options, size: int, rng: np.random.Genera
     check_fittable(rows, k)
     if options.given_start:
         return Learner(seeding.given_centers(options.init, rows, k), np.zeros(k), rows.dtype)
-    sample = Sample.whole(rows).rows if size >= rows.n else next(_batches(rows, size, 1, rng))
+    sample = Sample.whole(rows, k).rows if size >= rows.n else next(_batches(rows, size, 1, k, rng))
     fit = fit_rows(sample, options, rng)
     centers, counts = (np.array(to_host(each), np.float64) for each in (fit.centers, fit.sizes))
     return Learner(centers, counts, rows.dtype)
@@ -149,7 +149,8 @@ def _run(rows: Rows, learner: Learner, schedule: Schedule, rng: np.random.Genera
     size, log = schedule.batch_size, schedule.log or (lambda line: None)
     steps, smoothing = schedule.max_iter * rows.n // size, min(1.0, 2 * size / (rows.n + 1))
     smooth, lowest, stale, least_shift = math.nan, math.inf, 0, 0.0
-    for step, batch in enumerate(islice(_batches(rows, size, min(steps, _POOL_BATCHES), rng), steps), 1):
+    batches = _batches(rows, size, min(steps, _POOL_BATCHES), len(learner.centers), rng)
+    for step, batch in enumerate(islice(batches, steps), 1):
         before = learner.centers
         cost = learner.step(batch, schedule.ratio)
         smooth = cost if step <= 2 else smooth + smoothing * (cost - smooth)
@@ -170,15 +171,16 @@ def _variance(rows: Rows) -> float:
     return mean_variance(Partition(rows, np.zeros((1, rows.d))))
 
 
-def _batches(rows: Rows, size: int, ahead: int, rng: np.random.Generator) -> Iterator[MemoryRows]:
+def _batches(rows: Rows, size: int, ahead: int, k: int, rng: np.random.Generator) -> Iterator[MemoryRows]:
     """Endless batches of rows drawn by weight. One pass over a large table serves up to `ahead` of them."""
     count = size * max(1, min(ahead, _POOL_CELLS // (size * rows.d)))
     least = count + 64  # So many that a sample is never empty.
-    whole = Sample.whole(rows).rows if rows.n <= least else None
+    reach = k * size // least  # Passes are over one batch, so a pool is placed as if it met that share of the centres.
+    whole = Sample.whole(rows, reach).rows if rows.n <= least else None
     while True:
-        pool = whole or sample_by_weight(rows, least, rng).rows
+        pool = whole or sample_by_weight(rows, least, reach, rng).rows
         running = np.cumsum(weights_of(pool))
         # Evenly spaced draws give each row its fair number of turns, to within one.
         drawn = rng.permutation(running.searchsorted((np.arange(1, count + 1) - rng.random()) / count * running[-1]))
         for some in slices(count, size):
-            yield MemoryRows.subset(pool, drawn[some])
+            yield MemoryRows.sample(rows, pool.take(drawn[some]), None, k)

@@ -6,7 +6,7 @@ import numpy as np
 
 from xkmeans._base.arrays import Array, to_host
 from xkmeans._fit import passes
-from xkmeans._kernels.contract import Block, Kernels, Layout, Tally, fresh_marks
+from xkmeans._kernels.contract import Block, Course, Kernels, Layout, Progress, Tally, fresh_marks
 from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows.base import Rows
 
@@ -19,7 +19,8 @@ class Clusters:
     empty: int  # how many clusters have no weight
 
     def __init__(self, rows: Rows, k: int) -> None:
-        self.rows, self.work, self.metric, self.k = rows, rows.work, rows.metric, k
+        self.rows, self.metric, self.k = rows, rows.metric, k
+        self.work = rows.kernels.centers_space
         self.tally = Tally.empty(rows.layout, k, self.work)
         rows.forget()
 
@@ -27,9 +28,9 @@ class Clusters:
     def labelled(cls, rows: Rows, labels: Array, k: int) -> "Clusters":
         """The clusters that `labels` names. `centers` are only placeholders."""
         clusters = cls(rows, k)
-        clusters.centers = rows.work.full((k, rows.d), 1.0, rows.work.xp.float64)
+        clusters.centers = clusters.work.full((k, rows.d), 1.0, clusters.work.xp.float64)
         for tally in rows.map(_label_block, labels, clusters.centers, clusters.tally.layout):
-            clusters.tally.table += rows.work.put(tally.table)
+            clusters.tally.table += clusters.work.put(tally.table)
         clusters._count()
         return clusters
 
@@ -42,7 +43,7 @@ def _label_block(kernels: Kernels, block: Block, labels: Array, centers: Array, 
     work = block.space.workspace
     block.marks = fresh_marks(block, work.put(centers))
     block.marks.labels[...] = work.put(labels[block.start : block.start + block.n])
-    tally = Tally.empty(layout, centers.shape[0], work)
+    tally = Tally.empty(layout, centers.shape[0])
     PortableKernels(kernels.metric, block.space).add_rows(block, block.marks.labels, tally)
     return tally
 
@@ -64,11 +65,30 @@ class Partition(Clusters):
         tally = self.tally
         tally.moved, tally.gains = 0, []
         while centers is not None:
-            self.centers, self.positions = centers, self.metric.positions(centers, self.work.xp)
+            self.centers, self.positions = centers, self.positions_of(centers)
             self.rows.assign(self.positions, tally)
             self._count()
             centers = self._repaired() if self.empty else None
         return tally.moved, math.fsum(tally.gains)
+
+    def run_ahead(self, course: Course, update: Array | None) -> Progress | None:
+        """Let the kernels take Lloyd's steps by themselves, if they can. `update` is that of the step before."""
+        is_mean = self.metric.p == 2 and self.metric.descends
+        if not is_mean or (self.rounding and self.rows.dtype is not np.float64):
+            return None
+        progress = self.rows.descend(self.tally, Progress(self.centers, self.positions, update, [], 0), course)
+        if progress is None or not progress.gains:
+            return progress
+        self.centers, self.positions = progress.centers, progress.positions
+        self._count()
+        if not self.empty or (repaired := self._repaired()) is None:
+            return progress
+        moved, saved = self.move_to(repaired)
+        progress.gains[-1] += saved
+        return progress._replace(moved=progress.moved + moved)
+
+    def positions_of(self, centers: Array) -> Array:
+        return self.rows.kernels.positions(centers) if self.metric.unit_rows else centers
 
     def cost(self) -> float:
         return passes.total_cost(self.rows, self.positions)
@@ -77,7 +97,7 @@ class Partition(Clusters):
         """Centres as this partition keeps them."""
         if not self.rounding or self.rows.dtype is np.float64:
             return centers
-        return self.work.xp.astype(self.work.xp.astype(centers, self.work.xp.float32), self.work.xp.float64)
+        return self.work.put(self.work.put(centers, self.work.xp.float32), self.work.xp.float64)
 
     def sort_by(self, centers: Array) -> Array:
         """Renumber the clusters so that `centers`, their next ones, are in lexicographic order; returns those."""

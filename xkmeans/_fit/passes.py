@@ -4,17 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xkmeans._base.arrays import Array, slices, to_host
+from xkmeans._base.arrays import Array, slices, space_of, to_host
 from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Balance, Block, Kernels, Layout, Probe, Tally, add_balances
 from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows.base import Rows, block_labels, changes_marks
 
+_MOST_SLAB_ROWS = 1 << 22  # Enough to keep a GPU busy for longer than a launch and a read take.
+
 
 def row_slabs(block: Block) -> Iterator[slice]:
     """Slices of a block, for passes that make a few numbers a row."""
-    return slices(block.n, 4 * block.space.workspace.slab_cells)
+    return slices(block.n, min(4 * block.space.workspace.slab_cells, _MOST_SLAB_ROWS))
 
 
 def own_costs(
@@ -53,15 +55,15 @@ def squared_cost(rows: Rows, center: Array) -> float:
 
 def _block_unit_sums(kernels: Kernels, block: Block, layout: Layout) -> np.ndarray:
     work = block.space.workspace
-    tally = Tally.empty(layout, 1, work)
+    tally = Tally.empty(layout, 1)
     PortableKernels(Metric("cosine"), block.space).add_rows(block, work.zeros(block.n, work.xp.int32), tally)
-    return to_host(tally.table)
+    return tally.table
 
 
 def unit_row_sums(rows: Rows) -> Tally:
     """The tally of all rows, scaled to length 1, as one cluster."""
     layout = rows.survey.layout(rows.d, Metric("cosine"))
-    return Tally(layout, rows.work.put(np.sum(rows.map(_block_unit_sums, layout), axis=0)))
+    return Tally(layout, np.sum(rows.map(_block_unit_sums, layout), axis=0))
 
 
 def _costliest(costs: np.ndarray, indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -95,11 +97,15 @@ def costliest_rows(rows: Rows, centers: Array, count: int) -> tuple[np.ndarray, 
 @changes_marks
 def renumber(kernels: Kernels, block: Block, order: np.ndarray) -> None:
     """Let cluster `order[j]` be called j. Leads stay valid; a row with a tie has none, so it is scanned again."""
-    work, marks = block.space.workspace, block.marked
-    xp = work.xp
-    kernels.rename(marks.labels, work.put(np.argsort(order).astype(np.int32)))
-    marks.clusters[...] = xp.take(marks.clusters, work.put(order), axis=0)
-    marks.centers = xp.take(marks.centers, work.put(order), axis=0)
+    marks = block.marked
+    kernels.rename(marks.labels, block.space.workspace.put(np.argsort(order).astype(np.int32)))
+    marks.clusters[...] = _reordered(marks.clusters, order)
+    marks.centers = _reordered(marks.centers, order)
+
+
+def _reordered(values: Array, order: np.ndarray) -> Array:
+    space = space_of(values)
+    return space.xp.take(values, space.put(order), axis=0)
 
 
 def _block_box(kernels: Kernels, block: Block) -> np.ndarray:

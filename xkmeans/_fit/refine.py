@@ -108,7 +108,7 @@ class Search:
             centers = hartigan.move_rows(self.rows, partition, near, 1e-4 * near.cost / math.sqrt(partition.k))
             if centers is None:
                 break
-            partition.move_to(self.rows.work.put(centers))
+            partition.move_to(partition.work.put(centers))
             near = Neighbours(self.rows, partition)
             self.spent += 3
         return near

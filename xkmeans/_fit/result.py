@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, to_host
+from xkmeans._base.arrays import Array, to_host
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
 from xkmeans._fit.lloyd import StopReason
@@ -84,9 +84,8 @@ def positions_for(rows: Rows, centers: Array, name: str = "the centres have") ->
     """Centres of any library and dtype, ready for the kernels of `rows`."""
     if centers.shape[1] != rows.d:
         raise ValueError(f"X has {rows.d} columns, but {name} {centers.shape[1]}.")
-    work = rows.work
-    placed = work.put(centers, work.xp.float64)
-    return rows.metric.positions(np.array(placed, order="C") if work is HOST else placed, work.xp)
+    positions = rows.kernels.positions(centers)
+    return np.array(positions, order="C") if isinstance(positions, np.ndarray) else positions
 
 
 def block_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[np.floating]) -> Array:

@@ -19,10 +19,14 @@ class Sample:
     indices: np.ndarray | None  # of its rows in the table; None if it is the whole table
 
     @classmethod
-    def whole(cls, rows: Rows) -> "Sample":
-        if isinstance(rows, MemoryRows):
+    def whole(cls, rows: Rows, k: int) -> "Sample":
+        """All rows, where they are cheapest to compare with `k` centres."""
+        if not isinstance(rows, MemoryRows):
+            values, weights = rows.take(np.arange(rows.n)), np.concatenate(rows.map(_block_weights))
+            return cls(MemoryRows.sample(rows, values, weights, k), None)
+        if rows.place_sample(rows.n, k)[0] is rows.space:
             return cls(rows, None)
-        return cls(MemoryRows.subset(rows, np.arange(rows.n), np.concatenate(rows.map(_block_weights))), None)
+        return cls(MemoryRows.sample(rows, rows.block.X, rows.block.weights, k), None)
 
 
 def weights_of(rows: MemoryRows) -> np.ndarray:
@@ -55,18 +59,18 @@ def _block_draw(
 
 
 def _draw(
-    rows: Rows, rng: np.random.Generator, by_cluster: np.ndarray, by_cost: float, centers: Array | None
+    rows: Rows, rng: np.random.Generator, by_cluster: np.ndarray, by_cost: float, centers: Array | None, k: int
 ) -> Sample:
     drawn = rows.map(_block_draw, int(rng.integers(1 << 62)), by_cluster, by_cost, centers)
     indices, weights = (np.concatenate(each) for each in zip(*drawn, strict=True))
     # Only their ratios matter. Short weights near 1 keep the sample's exact sums short too.
     weights = (weights / weights.max()).astype(np.float32).astype(np.float64)
-    return Sample(MemoryRows.subset(rows, indices, weights), indices)
+    return Sample(MemoryRows.sample(rows, rows.take(indices), weights, k), indices)
 
 
-def sample_by_weight(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
-    """About `size` rows, each as likely as it is heavy."""
-    return _draw(rows, rng, np.array([size / float(rows.survey.weight)]), 0.0, None)
+def sample_by_weight(rows: Rows, size: int, k: int, rng: np.random.Generator) -> Sample:
+    """About `size` rows, each as likely as it is heavy, to be compared with `k` centres."""
+    return _draw(rows, rng, np.array([size / float(rows.survey.weight)]), 0.0, None, k)
 
 
 def sample_by_importance(partition: Partition, size: int, rng: np.random.Generator) -> Sample:
@@ -77,4 +81,5 @@ def sample_by_importance(partition: Partition, size: int, rng: np.random.Generat
     cost = passes.total_cost(partition.rows, partition.positions)
     weights = to_host(partition.weights)
     shares = 1 / weights.sum() + 1 / (partition.k * np.maximum(weights, 1e-290))
-    return _draw(partition.rows, rng, size / 4 * shares, size / 2 / cost if cost else 0.0, partition.positions)
+    by_cost = size / 2 / cost if cost else 0.0
+    return _draw(partition.rows, rng, size / 4 * shares, by_cost, partition.positions, partition.k)

@@ -37,8 +37,8 @@ def working_sample(
     """
     size = sample_size(rows.n, k)
     if rows.n <= 2 * size:
-        return Sample.whole(rows)
-    pilot = sample_by_weight(rows, size // 4, rng).rows
+        return Sample.whole(rows, k)
+    pilot = sample_by_weight(rows, size // 4, k, rng).rows
     rough = Partition(rows, centers_at(pilot, greedy_seeds(pilot, min(k, pilot.n), rng, trials=2)))
     if look:
         look(rough)
@@ -147,7 +147,7 @@ def _costs_at(rows: MemoryRows, index: list[int]) -> np.ndarray:
 def random_rows(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
     """Centres on k different rows, drawn by weight."""
     size = 4 * k + 256
-    pool = (Sample.whole(rows) if rows.n <= 2 * size else sample_by_weight(rows, size, rng)).rows
+    pool = (Sample.whole(rows, 1) if rows.n <= 2 * size else sample_by_weight(rows, size, 1, rng)).rows
     chances = weights_of(pool) / weights_of(pool).sum()
     drawn = rng.choice(pool.n, min(k, int(np.count_nonzero(chances))), replace=False, p=chances)
     return centers_at(pool, np.resize(drawn, k))  # A repeated centre is empty, and so gets repaired.

@@ -1,18 +1,21 @@
 """What every kernel set does, and the records it does it with.
 
 Results never depend on which set ran: labels come from the reference cost, and sums are exact.
-Arrays other than `Block.X` are in the block's workspace, unless a docstring says otherwise.
+Arrays other than `Block.X` are in the block's workspace, unless a docstring says otherwise. Centres, tallies and what
+`Marks` keeps for each cluster may also be on the host.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, Space, aligned_zeros, to_host
+from xkmeans._base.arrays import HOST, Array, Space, aligned_zeros, space_of, to_host
 from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
+from xkmeans._base.quirks import LEAST_NORMAL
 from xkmeans._kernels.lottery import Lottery
 
 SUM_LANES = 8  # Each limb of a `Tally` is padded to a multiple of this, for whole SIMD stores.
@@ -46,6 +49,8 @@ class Block:
     factors: Array | None = None  # float64; under cosine, what scales each row to length 1
     largest: float = 0.0  # at least the largest magnitude in the rows as they are compared
     marks: Marks | None = None
+    smallest: float = 0.0  # at most the least magnitude above zero in `X`
+    factor_range: tuple[float, float] | None = None  # the least and the greatest of `factors`, once they are known
 
     @property
     def n(self) -> int:
@@ -72,6 +77,10 @@ class Block:
         work = self.space.workspace
         if self.space.name == "jax" and self.space.on_cpu:  # A view, where JAX would compile for each new shape.
             return to_host(self.X)[which].astype(np.float64, copy=False)
+        if self.space.name == "jax" and not isinstance(which, slice):
+            return work.put(self.raw(self.space.padded(which)))[: len(which)].astype(np.float64)
+        if work is self.space and self.smallest >= LEAST_NORMAL:  # There is nothing that a plain cast could flush.
+            return work.xp.astype(self.raw(which), work.xp.float64, copy=False)
         return work.put(self.raw(which), work.xp.float64)
 
     def read(self, which: slice | Array) -> Array:
@@ -192,14 +201,41 @@ def most_listed(block: Block) -> int:
     return min(block.n * block.X.shape[1], max(1 << 16, block.n * block.X.shape[1] // 32))
 
 
+class Course(NamedTuple):
+    """How far a kernel set may take a descent by itself. It pauses wherever the stopping rule may have to act."""
+
+    most_steps: int
+    shift: float  # It pauses before an update whose total squared shift is at most this,
+    gain: float  # or that saves at most this much cost.
+    momentum: Callable[[int], float]  # for each step, from 0: the share of its last move that a centre makes again
+    tick: Callable[[int], object] | None  # told of each step, with the number of rows that moved
+
+
+class Progress(NamedTuple):
+    """Where the steps of a `Course` ended. Without a step, the centres are those that were given."""
+
+    centers: Array
+    positions: Array  # of `centers`
+    update: Array | None  # the centres as the last update gave them, before momentum
+    gains: list[float]  # the cost that each step saved
+    moved: int  # rows of positive weight that changed cluster in the last step
+
+
 class Kernels(Protocol):
     """The hot operations, for one metric. Centres are float64, as `Metric.positions` gives them."""
 
     name: str
     metric: Metric
+    centers_space: Space  # where centres and tallies are cheapest to keep and to update
 
     def extent(self, block: Block) -> tuple[float, float]:
-        """The largest magnitude in `X`, not finite if a cell is not, and the smallest above zero, or infinity."""
+        """The largest magnitude in `X`, not finite if a cell is not, and the smallest above zero, or infinity.
+
+        Under cosine, a set that can do so in the same pass also gives the block its `factors`.
+        """
+
+    def positions(self, centers: Array) -> Array:
+        """`Metric.positions` of centres of any library and float dtype, in `centers_space`."""
 
     def nearest(self, block: Block, centers: Array) -> Array:
         """Each row's nearest centre, as int32."""
@@ -209,6 +245,10 @@ class Kernels(Protocol):
 
     def assign(self, block: Block, centers: Array, tally: Tally) -> None:
         """Bring `block.marks` up to date with `centers`, and add the rows that moved to `tally`."""
+
+    def descend(self, block: Block, tally: Tally, start: Progress, course: Course) -> Progress | None:
+        """Lloyd's steps on a table of one block, from centres that it is assigned to. None if the set leaves these
+        to its caller. It also pauses after a step that moves no row or empties a cluster."""
 
     def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
         """The reference cost of each of the rows `which` at its centre in `labels`, which is as long."""
@@ -239,7 +279,7 @@ class Kernels(Protocol):
 
 
 def fresh_marks(block: Block, centers: Array) -> Marks:
-    work = block.space.workspace
+    work, beside = block.space.workspace, space_of(centers)
     xp = work.xp
-    clusters = work.zeros((centers.shape[0], 3), xp.float64)
+    clusters = beside.zeros((centers.shape[0], 3), beside.xp.float64)
     return Marks(work.full(block.n, -1, xp.int32), work.zeros(block.n, xp.float32), clusters, centers)

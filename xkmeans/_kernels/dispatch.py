@@ -4,9 +4,11 @@ import os
 import sys
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space, space_of, to_host
 from xkmeans._base.checks import check_choice, check_count
@@ -21,6 +23,7 @@ from xkmeans._kernels.portable import PortableKernels
 _FEW_CELLS, _LITTLE_WORK, _PATIENCE = 1 << 18, 3e9, 2.0
 # What a CPU does while CUDA starts, while a small job waits for its launches, and while a byte goes to the GPU.
 _GPU_START, _GPU_CALL, _GPU_BYTE = 2e11, 5e9, 30
+_SMALL_PASS = 2e8  # A CPU is through a pass of this much work before a GPU's has been set up, launched and read.
 _GPU_SCRATCH = 3 << 29  # bytes: work lists, and the temporaries of a slab
 
 
@@ -48,23 +51,38 @@ class Engine:
             return cuda.cupy_space()
         if self.backend == "numpy" or (space.on_cpu and self.kernels != "portable"):
             return HOST
+        if space.on_accelerator and self.kernels == "auto" and work + _GPU_BYTE * X.nbytes < _GPU_CALL:
+            return HOST
         return space
+
+    def sample_goes_to_host(self, space: Space, work: float) -> bool:
+        """Whether to take a sample of a table in `space` to the host, if one pass over it is this much work."""
+        return space.on_accelerator and self.kernels != "portable" and work < _SMALL_PASS
+
+    def kernels_for_sample(self, outline: np.ndarray, metric: Metric) -> Kernels:
+        """The host's kernels for a row-major sample of this shape and dtype, whatever the table's own are."""
+        small = outline.size <= _FEW_CELLS
+        return replace(self, kernels="auto")._numba_kernels(outline[:1].copy(), metric, small)
 
     def kernels_for(self, X: Array, space: Space, metric: Metric, work: float) -> Kernels:
         """The kernels for rows like `X`, once they are in `space`. On a GPU they keep it current until closed."""
         if cuda.is_cuda(space):
             return device.open_kernels(metric, space, self.kernels)
         if self.kernels != "portable" and space is HOST:
-            return self._numba_kernels(X, metric, work)
+            small = X.shape[0] * X.shape[1] <= _FEW_CELLS and work < _LITTLE_WORK
+            return self._numba_kernels(X, metric, small)
         if self.kernels == "tuned":
             raise ValueError(
                 f"There are no tuned kernels for {space.name} arrays on {space.device}; use kernels='auto'."
             )
         return PortableKernels(metric, space)
 
-    def _numba_kernels(self, X: Array, metric: Metric, work: float) -> Kernels:
-        small = X.shape[0] * X.shape[1] <= _FEW_CELLS and work < _LITTLE_WORK
-        X = to_host(X if space_of(X).on_cpu else X[:1, :1])  # A view, or a cell that stands for a row-major copy.
+    def _numba_kernels(self, X: Array, metric: Metric, small: bool) -> Kernels:
+        space = space_of(X)
+        if space.on_cpu:
+            X = to_host(X)
+        else:  # This cell stands for the row-major copy that is to come.
+            X = np.empty((1, 1), np.float32 if X.dtype == space.xp.float32 else np.float64)
         layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
         variant = f"f{X.itemsize}{layout}{metric.p:g}"
         can_wait = self.kernels == "auto" and small and _StandIn.seconds < _PATIENCE
@@ -102,6 +120,11 @@ def _import_numba_kernels(required: bool) -> Any:
         warnings.warn(f"Numba cannot be imported ({error}), so the slower portable kernels run.", stacklevel=2)
         return None
     return kernels
+
+
+def work_of(n: int, d: int, reach: float) -> float:
+    """The multiply-adds of a call that compares each row with `reach` centres."""
+    return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.
 
 
 def _cupy_space() -> Space:

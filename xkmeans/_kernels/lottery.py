@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xkmeans._base.arrays import Array
 
 TICKETS = 2.0**53
+MULTIPLIERS = 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D  # Odd, with well-spread bits.
 
 
 class Lottery(NamedTuple):
@@ -32,7 +33,7 @@ def chance(rate: Any, by_cost: float, cost: Any, weight: Any) -> Any:
 
 def ticket(state: Any) -> Any:
     """A whole number below TICKETS for an int64, or for each in an array. The arithmetic wraps round."""
-    state = state * 0x5851F42D4C957F2D  # Odd multipliers with well-spread bits.
+    state = state * MULTIPLIERS[0]
     state ^= state >> 32
-    state *= 0x2545F4914F6CDD1D
+    state *= MULTIPLIERS[1]
     return (state & 0x7FFFFFFFFFFFFFFF) >> 10

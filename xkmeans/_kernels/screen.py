@@ -16,7 +16,9 @@ reference cost and of the bounds themselves. A label is trusted only where the b
 import math
 from typing import Any, NamedTuple
 
-from xkmeans._base.arrays import Array
+import numpy as np
+
+from xkmeans._base.arrays import Array, space_of, to_host
 from xkmeans._base.metrics import Metric, power
 from xkmeans._kernels.contract import Block
 
@@ -37,26 +39,27 @@ class Screen(NamedTuple):
     """The image of a row is row * scale - origin, rounded to float32."""
 
     scale: float
-    origin: Array  # float64
+    origin: np.ndarray  # float64
     narrow: bool  # whether float32 arithmetic can compute that image
     slack: Slack
 
 
 def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     """A screen for this block, and for any centres within a few times the range of these and of the rows."""
-    xp = block.space.workspace.xp
-    k, d = centers.shape
-    largest = max(block.largest, float(xp.max(xp.abs(centers))), 1e-200)
-    scale = math.ldexp(1.0, int(60 / metric.p) - 2 - math.frexp(largest)[1])  # No term exceeds 2^60.
-    least = most = scale
-    if block.factors is not None:
-        least, most = scale * float(xp.min(block.factors)), scale * float(xp.max(block.factors))
-    narrow = block.is_single and _FLOAT32_SCALES[0] < least <= most < _FLOAT32_SCALES[1]
-
+    xp, k = space_of(centers).xp, centers.shape[0]
+    screen = uncentred_screen(block, max(block.largest, float(xp.max(xp.abs(centers)))), metric)
     some = xp.sort(centers[:: -(-k // 31), :], axis=0)  # A median, so that one far centre costs no precision.
-    origin = some[some.shape[0] // 2, :] * scale
-    if narrow:
-        origin = xp.astype(xp.astype(origin, xp.float32), xp.float64)
+    origin = to_host(some[some.shape[0] // 2, :]) * screen.scale
+    return screen._replace(origin=origin.astype(np.float32).astype(np.float64) if screen.narrow else origin)
+
+
+def uncentred_screen(block: Block, largest: float, metric: Metric) -> Screen:
+    """A screen for magnitudes up to `largest`. Its slack holds for any origin, and its own is zero."""
+    d = int(block.X.shape[1])
+    exponent = math.frexp(max(largest, 1e-200))[1]
+    scale = math.ldexp(1.0, int(60 / metric.p) - 2 - exponent)  # No term exceeds 2^60.
+    least, most = (scale * factor for factor in _factor_range(block))
+    narrow = block.is_single and _FLOAT32_SCALES[0] < least <= most < _FLOAT32_SCALES[1]
 
     absolute = 4 * metric.root(d * TINY) + scale * metric.root(d * 2.0**-1000)
     if narrow:
@@ -64,7 +67,16 @@ def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     if metric.unit_rows:
         absolute += 8 * UNIT * scale
     relative = (2 * d + (32 if metric.p in (1, 2) else 1024)) * UNIT  # A general root and power round more.
-    return Screen(scale, origin, narrow, Slack(relative, 6 * UNIT, min(absolute, 2.0**90)))
+    return Screen(scale, np.zeros(d), narrow, Slack(relative, 6 * UNIT, min(absolute, 2.0**90)))
+
+
+def _factor_range(block: Block) -> tuple[float, float]:
+    if block.factors is None:
+        return 1.0, 1.0
+    if block.factor_range is None:
+        xp = block.space.workspace.xp
+        block.factor_range = float(xp.min(block.factors)), float(xp.max(block.factors))
+    return block.factor_range
 
 
 def dot_error(d: int, unit: float = UNIT) -> float:

@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from xkmeans._base.arrays import Array, Space
+from xkmeans._base.arrays import HOST, Array, Space
 from xkmeans._base.inputs import Columns
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import Block, Kernels, Layout, Tally
-from xkmeans._kernels.dispatch import is_gpu_out_of_memory
+from xkmeans._kernels.contract import Block, Course, Kernels, Layout, Progress, Tally
+from xkmeans._kernels.dispatch import Engine, is_gpu_out_of_memory, work_of
 from xkmeans._rows.survey import Survey
 
 T = TypeVar("T")
@@ -27,8 +27,10 @@ class Rows(ABC):
     columns: Columns | None
     home: Space  # where results go
     space: Space  # where the kernels compute
+    engine: Engine
     kernels: Kernels
     survey: Survey
+    _host_kernels: Kernels | None = None
 
     @property
     def metric(self) -> Metric:
@@ -40,7 +42,7 @@ class Rows(ABC):
 
     @cached_property
     def work(self) -> Space:
-        """Where centres and tallies are kept during a fit."""
+        """Where exact arithmetic on the rows is done, and their state is kept."""
         return self.space.workspace
 
     @abstractmethod
@@ -57,6 +59,10 @@ class Rows(ABC):
     @abstractmethod
     def assign(self, centers: Array, tally: Tally) -> None:
         """`Kernels.assign` on each block."""
+
+    def descend(self, tally: Tally, start: Progress, course: Course) -> Progress | None:
+        """`Kernels.descend`, where the table is one block."""
+        return None
 
     @abstractmethod
     def forget(self) -> None:
@@ -77,11 +83,22 @@ class Rows(ABC):
         It may run later, and on any run of rows, so it cannot use weights or marks.
         """
 
+    def place_sample(self, n: int, k: int) -> tuple[Space, Kernels]:
+        """Where a copy of `n` of the rows is cheapest to compare with `k` centres, many times, and the kernels there."""
+        if not self.engine.sample_goes_to_host(self.space, work_of(n, self.d, k)):
+            return self.space, self.kernels
+        if self._host_kernels is None:
+            outline = np.broadcast_to(self.dtype(0), (n, self.d))
+            self._host_kernels = self.engine.kernels_for_sample(outline, self.metric)
+        return HOST, self._host_kernels
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.kernels.close()
+        if self._host_kernels is not None:
+            self._host_kernels.close()
         explain_full_gpu(error)
 
 
@@ -93,11 +110,6 @@ def changes_marks(operation: Callable[..., T]) -> Callable[..., T]:
 
 def block_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
     return kernels.nearest(block, block.space.workspace.put(centers))
-
-
-def work_of(n: int, d: int, reach: float) -> float:
-    """The multiply-adds of a call that compares each row with `reach` centres."""
-    return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.
 
 
 def explain_full_gpu(error: BaseException | None) -> None:

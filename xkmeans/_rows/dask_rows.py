@@ -16,9 +16,9 @@ from xkmeans._base.arrays import Array, space_of, to_host
 from xkmeans._base.inputs import Columns, Matrix, as_matrix, check_shape, match_columns, refuse_sparse
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block, Tally
-from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.dispatch import Engine, work_of
 from xkmeans._rows import dask_tasks as tasks
-from xkmeans._rows.base import Rows, T, block_labels, work_of
+from xkmeans._rows.base import Rows, T, block_labels
 from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.dask_runners import active_runner
 from xkmeans._rows.sources import checked_weights
@@ -50,7 +50,7 @@ class DaskRows(Rows):
         work = work_of(sum(self._known or [_USUAL_CHUNK * self._table.npartitions]), self.d, reach)
         if engine.backend == "auto":  # A GPU here says nothing of the workers', so each chunk stays where it is.
             engine = replace(engine, backend=None)
-        self.space = engine.place(example.values, work)
+        self.engine, self.space = engine, engine.place(example.values, work)
         self._runner = active_runner(X, memory_budget(engine.memory))
         self.kernels = engine.kernels_for(example.values, self.space, metric, work)
         backend = self.space.name if self.space.name in ("numpy", "cupy") else None
@@ -92,7 +92,7 @@ class DaskRows(Rows):
     def assign(self, centers: Array, tally: Tally) -> None:
         self._centers = np.array(to_host(centers))
         for change in self.map(tasks.assign, self._centers, tally.layout):
-            tally.add(replace(change, table=self.work.put(change.table)))
+            tally.add(replace(change, table=self.kernels.centers_space.put(change.table)))
 
     def forget(self) -> None:
         self._forget = True

@@ -94,7 +94,7 @@ class Pass:
 @changes_marks
 def assign(kernels: Kernels, block: Block, centers: np.ndarray, layout: Layout) -> Tally:
     """What a pass over one block changes in the table's tally."""
-    work = block.space.workspace
+    work = kernels.centers_space
     tally = Tally.empty(layout, len(centers), work)
     kernels.assign(block, work.put(centers), tally)
     return replace(tally, table=to_host(tally.table))

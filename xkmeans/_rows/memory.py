@@ -7,26 +7,33 @@ import numpy as np
 
 from xkmeans._base.arrays import Array, Space
 from xkmeans._base.inputs import Matrix
-from xkmeans._kernels.contract import Block, Kernels, Tally
+from xkmeans._kernels.contract import Block, Course, Kernels, Progress, Tally
+from xkmeans._kernels.dispatch import Engine
 from xkmeans._rows.base import Rows, T
 from xkmeans._rows.survey import survey_block
 
 
 class MemoryRows(Rows):
     def __init__(
-        self, matrix: Matrix, space: Space, kernels: Kernels, weights: Array | None = None, name: str = "X"
+        self,
+        matrix: Matrix,
+        engine: Engine,
+        space: Space,
+        kernels: Kernels,
+        weights: Array | None = None,
+        name: str = "X",
     ) -> None:
         self.n, self.d = matrix.values.shape
         self.dtype, self.columns, self.home, self._matrix = matrix.dtype, matrix.columns, matrix.space, matrix
-        self.space, self.kernels = space, kernels
-        self.block = Block(space.put(matrix.values), space, weights)
+        self.engine, self.space, self.kernels = engine, space, kernels
+        self.block = Block(space.put(matrix.values), space, None if weights is None else self.work.put(weights))
         self.survey = survey_block(kernels, self.block, name, matrix.columns)
 
     @classmethod
-    def subset(cls, rows: Rows, indices: np.ndarray, weights: np.ndarray | None = None) -> "MemoryRows":
-        """A copy of some of `rows`, with new weights, that shares their kernels."""
-        matrix = Matrix(rows.take(indices), rows.space, rows.dtype)
-        return cls(matrix, rows.space, rows.kernels, None if weights is None else rows.work.put(weights))
+    def sample(cls, rows: Rows, values: Array, weights: Array | None, k: int) -> "MemoryRows":
+        """Values that stand in for `rows`, placed for comparing with `k` centres. They serve while `rows` is open."""
+        space, kernels = rows.place_sample(values.shape[0], k)
+        return cls(Matrix(space.put(values), space, rows.dtype), rows.engine, space, kernels, weights)
 
     def source(self) -> Array:
         return self._matrix.in_floats().values
@@ -36,6 +43,9 @@ class MemoryRows(Rows):
 
     def assign(self, centers: Array, tally: Tally) -> None:
         self.kernels.assign(self.block, centers, tally)
+
+    def descend(self, tally: Tally, start: Progress, course: Course) -> Progress | None:
+        return self.kernels.descend(self.block, tally, start, course)
 
     def forget(self) -> None:
         self.block.marks = None

@@ -9,8 +9,8 @@ import numpy as np
 from xkmeans._base.arrays import HOST, Space, to_host
 from xkmeans._base.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.dispatch import Engine, fits_gpu
-from xkmeans._rows.base import Rows, explain_full_gpu, work_of
+from xkmeans._kernels.dispatch import Engine, fits_gpu, work_of
+from xkmeans._rows.base import Rows, explain_full_gpu
 from xkmeans._rows.budget import memory_budget
 from xkmeans._rows.memory import MemoryRows
 from xkmeans._rows.sources import ArraySource, Source, checked_weights, float_type, map_npy
@@ -97,7 +97,8 @@ def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights:
     kernels = engine.kernels_for(matrix.values, space, metric, work)  # This makes the array's GPU the current one.
     try:
         weights = as_weights(weights, X, n, space.workspace)
-        return MemoryRows(matrix if kernels.name == "numba" else matrix.in_floats(), space, kernels, weights, name)
+        matrix = matrix if kernels.name == "numba" else matrix.in_floats()
+        return MemoryRows(matrix, engine, space, kernels, weights, name)
     except BaseException as error:
         kernels.close()
         explain_full_gpu(error)
@@ -116,4 +117,4 @@ def _stream(
     route = Route.plan(source, engine.place(outline, work), budget, may_stay=engine.memory is None and home is None)
     example = next(source.blocks(route.stride)) if isinstance(source, ArraySource) else outline[:1].copy()
     kernels = engine.kernels_for(example, route.space, metric, work)
-    return StreamedRows(source, route, kernels, weights, budget, home or HOST)
+    return StreamedRows(source, route, engine, kernels, weights, budget, home or HOST)

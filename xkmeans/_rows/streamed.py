@@ -14,7 +14,7 @@ import numpy as np
 
 from xkmeans._base.arrays import HOST, Array, Space, slices, to_host
 from xkmeans._kernels.contract import Block, Kernels, Tally
-from xkmeans._kernels.dispatch import fits_gpu
+from xkmeans._kernels.dispatch import Engine, fits_gpu
 from xkmeans._rows.base import Rows, T
 from xkmeans._rows.budget import Store
 from xkmeans._rows.sources import ArraySource, Source, column_names, even_blocks, float_type
@@ -52,10 +52,10 @@ class StreamedRows(Rows):
     """A `Source` on the host, whose blocks visit the kernels' space in turn. Per-row state stays on the host."""
 
     def __init__(
-        self, source: Source, route: Route, kernels: Kernels, weights: np.ndarray | None, budget: int, home: Space
+        self, source: Source, route: Route, engine: Engine, kernels: Kernels, weights: np.ndarray | None, budget: int, home: Space
     ) -> None:
         self.n, self.d, self.dtype, self.columns = source.n, source.d, float_type(source), column_names(source)
-        self.home, self.space, self.kernels = home, route.space, kernels
+        self.home, self.engine, self.space, self.kernels = home, engine, route.space, kernels
         self._source, self._route, self._weights, self._store = source, route, weights, Store(budget // 2)
         self._table = source.array if isinstance(source, ArraySource) else source
         self._resident: list[Array] = []
@@ -147,7 +147,7 @@ class StreamedRows(Rows):
         weights = None if self._weights is None else work.put(HOST.put(self._weights[some], np.float64))
         block = Block(values, self.space, weights, some.start)
         if kept := self._kept.get(some.start):
-            block.largest = kept.largest
+            block.largest, block.smallest, block.factor_range = kept.largest, kept.smallest, kept.factor_range
             block.factors = None if kept.factors is None else work.put(kept.factors)
             if marks := kept.marks:
                 block.marks = replace(marks, labels=work.put(marks.labels), leads=work.put(marks.leads))
@@ -186,7 +186,7 @@ def _in_pieces(
     while start < block.n:
         some = slice(start, min(start + step, block.n))
         factors = None if block.factors is None else block.factors[some]
-        piece = Block(block.X[some, :], block.space, None, block.start + start, factors, block.largest)
+        piece = replace(block, X=block.X[some, :], weights=None, start=block.start + start, factors=factors, marks=None)
         values = to_host(operation(kernels, piece, *arguments))
         yield piece.start, values
         start, step = some.stop, max(1, block.n * _SCRATCH_BYTES // (4 * values[:1].nbytes))

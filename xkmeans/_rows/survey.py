@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xkmeans._base.arrays import to_host
+from xkmeans._base.arrays import Array, to_host
 from xkmeans._base.exact import Total, grid_for, square_root
 from xkmeans._base.inputs import Columns, cell_name
-from xkmeans._base.metrics import Metric
+from xkmeans._base.metrics import LEAST_SQUARED_LENGTH, Metric
 from xkmeans._kernels.contract import Block, Kernels, Layout
 
 # Costs, and weighted sums of them, must stay within float64. For p > 2 the limit applies to a difference's p-th power.
@@ -74,12 +74,13 @@ def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
 def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Columns | None = None) -> Survey:
     """Check a block, and fill in its `largest` and `factors`."""
     limit = value_limit(kernels.metric)
+    block.factors = block.factor_range = None
     largest, smallest = kernels.extent(block)
     if not largest <= limit:
         _refuse_cell(block, limit, name, columns)
-    block.largest = largest
-    if kernels.metric.unit_rows:
-        scale_to_unit(kernels, block, name)
+    block.largest, block.smallest = 1.0 if kernels.metric.unit_rows else largest, smallest
+    if kernels.metric.unit_rows and block.factors is None:
+        block.factors = _unit_factors(kernels, block, name)
     finest = math.ulp(smallest) * (2.0**29 if block.is_single else 1.0)
     if block.weights is None:
         return Survey(block.n, largest, finest, 1.0, 1.0, Total({0: block.n}))
@@ -97,17 +98,16 @@ def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Colum
     return Survey(block.n, largest, finest, heaviest, lightest, kernels.total(weights))
 
 
-def scale_to_unit(kernels: Kernels, block: Block, name: str = "X") -> None:
-    """Give a block the factors that scale its rows to length 1."""
+def _unit_factors(kernels: Kernels, block: Block, name: str) -> Array:
+    """What scales each of a block's rows to length 1."""
     work = block.space.workspace
     xp = work.xp
-    block.factors = None
     origin = work.zeros((1, block.X.shape[1]), xp.float64)
     squares = kernels.costs(block, slice(0, block.n), origin, work.zeros(block.n, xp.int32))
-    if not float(xp.min(squares)) > 1e-290:
+    if not float(xp.min(squares)) > LEAST_SQUARED_LENGTH:
         row = block.start + int(xp.argmin(squares))
         raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
-    block.factors, block.largest = 1 / square_root(squares), 1.0
+    return 1 / square_root(squares)
 
 
 def _spelled(value: float) -> str:
@@ -116,7 +116,7 @@ def _spelled(value: float) -> str:
 
 def _refuse_cell(block: Block, limit: float, name: str, columns: Columns | None) -> None:
     for slab in block.space.workspace.slabs(block.n, block.X.shape[1]):
-        values = to_host(block.stored(slab))
+        values = to_host(block.raw(slab)).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1].tolist():
             value = values[row, column]
             advice = f"the limit is {limit:g}. Rescale it" if math.isfinite(value) else "fill or drop it first"

@@ -1,6 +1,6 @@
 """Copying host blocks to a device, each while the one before it is computed on."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -15,12 +15,12 @@ def uploaded(blocks: Iterator[np.ndarray], space: Space) -> Generator[Array, Non
     if space is HOST:
         yield from blocks
         return
-    copier = _PinnedCopier(space) if space.name == "cupy" else None
-    copy: Callable[[np.ndarray], Array] = copier or space.put
 
     def fetch() -> Array | None:
         block = next(blocks, None)
-        return None if block is None else copy(block)
+        if block is None:
+            return None
+        return _copy_beside_kernels(block, space) if space.name == "cupy" else space.put(block)
 
     with ThreadPoolExecutor(1, "xkmeans-upload") as thread:
         coming = thread.submit(fetch)
@@ -29,8 +29,17 @@ def uploaded(blocks: Iterator[np.ndarray], space: Space) -> Generator[Array, Non
             try:
                 yield array
             finally:
-                if copier:
-                    copier.wait_for_kernels()
+                if space.name == "cupy":  # A later copy reuses a dropped block at once, so its kernels must have ended.
+                    space.device.synchronize()
+
+
+def _copy_beside_kernels(block: np.ndarray, space: Space) -> Array:
+    """Copy on a stream of its own, which is what lets a GPU copy as it computes."""
+    stream = _copy_stream(space.device.id)
+    with space.device, stream:
+        array = space.put(block)
+        stream.synchronize()
+    return array
 
 
 @cache
@@ -40,30 +49,3 @@ def _copy_stream(ordinal: int) -> Any:
 
     with cupy.cuda.Device(ordinal):
         return cupy.cuda.Stream(non_blocking=True)
-
-
-class _PinnedCopier:
-    """Copies through page-locked memory on a stream of its own, which is what lets a GPU copy as it computes.
-
-    CuPy pools memory by stream, so a block that is dropped is reused by a later copy at once. Its kernels must have
-    ended by then.
-    """
-
-    def __init__(self, space: Space) -> None:
-        import cupy
-        import cupyx
-
-        self._cupy, self._pinned, self._device = cupy, cupyx.empty_pinned, space.device
-        self._stream = _copy_stream(space.device.id)
-
-    def __call__(self, block: np.ndarray) -> Array:
-        with self._device, self._stream:
-            staged = self._pinned(block.shape, block.dtype)
-            staged[...] = block
-            array = self._cupy.empty(block.shape, block.dtype)
-            array.set(staged, self._stream)
-            self._stream.synchronize()
-        return array
-
-    def wait_for_kernels(self) -> None:
-        self._device.synchronize()

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, aligned_zeros
-from xkmeans._base.exact import Total
+from xkmeans._base.arrays import HOST, Array, aligned_zeros, to_host
+from xkmeans._base.exact import POSITIONS, Total
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import SUM_LANES, Balance, Block, Probe, Tally, add_balances, blank_balance, most_listed
+from xkmeans._kernels.contract import SUM_LANES, Balance, Block, Course, Probe, Progress, Tally, add_balances, blank_balance, most_listed
 from xkmeans._kernels.cpu import balance, pairs, passes, prepare, sweep, vectors
 from xkmeans._kernels.cpu.assigning import Assigner
 from xkmeans._kernels.cpu.compiling import EntryPoints
@@ -24,6 +24,7 @@ _NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty(
 
 class NumbaKernels:
     name = "numba"
+    centers_space = HOST
 
     def __init__(self, metric: Metric, n_threads: int) -> None:
         self.metric, self.shop = metric, Workshop(metric, n_threads)
@@ -51,6 +52,9 @@ class NumbaKernels:
         largest, smallest = np.array([max(highs), min(lows) + 1 & ones], cells.dtype).view(X.dtype).tolist()
         return float(largest), float(smallest) or math.inf
 
+    def positions(self, centers: Array) -> Array:
+        return self.metric.positions(plain(to_host(centers)), np)
+
     def nearest(self, block: Block, centers: Array) -> Array:
         return self._best(block, centers, np.zeros(block.n, np.int32), NOTHING)
 
@@ -72,6 +76,9 @@ class NumbaKernels:
             self.assigner = Assigner(self.shop, block, plain(centers))
         self.assigner.assign(plain(centers), tally)
 
+    def descend(self, block: Block, tally: Tally, start: Progress, course: Course) -> Progress | None:
+        return None
+
     def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
         view, d, costs = self.shop.view(block), centers.shape[1], np.empty(len(labels))
         rows = (_NO_ROWS, which.start) if isinstance(which, slice) else (np.ascontiguousarray(which, np.int64), 0)
@@ -83,11 +90,10 @@ class NumbaKernels:
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
         threads = self.team.threads_for(work := 64 * len(values))
-        sums = np.zeros((threads, vectors.POSITIONS), np.int64)
+        sums = np.zeros((threads, POSITIONS), np.int64)
         arguments = frozen(plain(values)), frozen(NOTHING if weights is None else plain(weights)), sums
         self.team.run(self._compiled[vectors.add_digits], threads, len(values), CHUNK, work, *arguments)
-        digits = sums.sum(axis=0)
-        return Total({at + vectors.LOWEST: int(digits[at]) for at in digits.nonzero()[0].tolist()})
+        return Total.of_vector(sums.sum(axis=0))
 
     def drawn(self, lottery: Lottery) -> Array:
         n, arrays = len(lottery.costs), (lottery.rates, lottery.labels, lottery.costs, lottery.weights)

@@ -3,15 +3,12 @@
 import numpy as np
 from numba import types
 
-from xkmeans._base.exact import DIGIT_BITS, DIGITS, LOWEST_TOP
+from xkmeans._base.exact import DIGIT_BITS, DIGITS, LOWEST_POSITION, LOWEST_TOP
 from xkmeans._kernels import lottery
 from xkmeans._kernels.cpu.compiling import Kind, at, called, kernel
 from xkmeans._kernels.cpu.sharing import claim, dismiss, invite
 from xkmeans._kernels.cpu.simd import F64, I64, Memory, Value, Variable, call, constant, emitted, most, steps, when
 from xkmeans._kernels.cpu.target import LANES
-
-LOWEST = LOWEST_TOP - DIGITS + 1  # the position of a `Total`'s digit that is kept at index 0
-POSITIONS = 96
 
 _chance, _ticket = called(lottery.chance), called(lottery.ticket)
 
@@ -57,7 +54,7 @@ def add_digits(
         exponent = int(np.float64(largest).view(np.int64) >> 52) - 1023
         top = max(exponent // DIGIT_BITS, LOWEST_TOP)
         scale = np.int64((1023 - top * DIGIT_BITS) << 52).view(np.float64)
-        _add_run(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST)
+        _add_run(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST_POSITION)
         items = claim(thread, board)
     dismiss(thread, board)
 

@@ -1,4 +1,4 @@
-"""The kernels' direct calls to CUDA, through CuPy or PyTorch. All else here but `Card.start` runs without a GPU."""
+"""What the kernels ask of CUDA through CuPy or PyTorch: devices, streams and memory."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -86,11 +86,11 @@ def current_stream(space: Space) -> int:
 
 
 def specs_of(space: Space) -> Specs:
-    return _specs(space.name, ordinal(space))
+    return specs_of_device(space.name, ordinal(space))
 
 
 @cache
-def _specs(library: str, device: int) -> Specs:
+def specs_of_device(library: str, device: int) -> Specs:
     cuda = sys.modules[library].cuda
     if library == "cupy":
         card = cuda.runtime.getDeviceProperties(device)

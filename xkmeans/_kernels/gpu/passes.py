@@ -1,89 +1,151 @@
-"""The kernels that are not part of an assignment: the extent, costs, the seeding update and the balance."""
+"""The passes over rows that are not part of an assignment: the extent, costs, runners-up, seeding and the balance."""
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
 from xkmeans._kernels import contract
-from xkmeans._kernels.gpu.rows import cells, locate, reference_costs, reserve, term, when
-from xkmeans._kernels.gpu.scores import INF, POWER, SCALE, describe, direct_costs, least_distance, scores
+from xkmeans._kernels.gpu.rows import INF, cells, locate, reference_costs, reserve, squared_lengths, term, when
+from xkmeans._kernels.gpu.scores import (
+    View,
+    describe,
+    direct_costs,
+    least_costs,
+    lower_distance,
+    scores,
+    upper_distance,
+    view_of,
+)
 
 LEFT, RIGHT, SPREAD = constexpr(contract.LEFT), constexpr(contract.RIGHT), constexpr(contract.SPREAD)
 LOW, HIGH, BALANCE_ROUNDER = constexpr(contract.LOW), constexpr(contract.HIGH), constexpr(contract.BALANCE_ROUNDER)
 
 
 @triton.jit
-def find_extent(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Extents: tensor, n: tensor, BN: constexpr, BD: constexpr
-) -> None:
-    """For each program, the largest magnitude that it saw, with NaN as infinity, and the least above zero."""
-    largest, least = tl.zeros([BN, BD], X.dtype.element_ty), tl.full([BN, BD], INF, X.dtype.element_ty)
-    for at in range(tl.program_id(0) * BN, n, tl.num_programs(0) * BN):
-        starts = X + tl.minimum(at + tl.arange(0, BN), n - 1).to(tl.int64) * row_step
-        for first in range(0, d, BD):
-            sizes = tl.abs(cells(starts, col_step, first + tl.arange(0, BD), d))
+def find_extent(table: tl.tuple, Extents: tensor, Factors: tensor, unit: tensor, TILE: constexpr) -> None:
+    """For each program, the largest magnitude that it saw, with NaN as infinity, and the least above zero.
+
+    With `unit`, it also writes what scales each row to length 1, and notes the largest and the least squared length.
+    """
+    largest = tl.zeros([TILE.rows, TILE.columns], table.X.dtype.element_ty)
+    least = tl.full([TILE.rows, TILE.columns], INF, table.X.dtype.element_ty)
+    longest, shortest = tl.zeros([TILE.rows], tl.float64), tl.full([TILE.rows], INF, tl.float64)
+    for at in range(tl.program_id(0) * TILE.rows, table.n, tl.num_programs(0) * TILE.rows):
+        rows = tl.minimum(at + tl.arange(0, TILE.rows), table.n - 1)
+        starts = table.X + rows.to(tl.int64) * table.row_step
+        for first in range(0, table.d, TILE.columns):
+            sizes = tl.abs(cells(starts, table.col_step, first + tl.arange(0, TILE.columns), table.d))
             largest = tl.maximum(largest, tl.where(sizes < INF, sizes, INF))
             least = tl.minimum(least, tl.where(sizes > 0, sizes, INF))
-    tl.store(Extents + 2 * tl.program_id(0), tl.max(largest))
-    tl.store(Extents + 2 * tl.program_id(0) + 1, tl.min(least))
+        if unit != 0:
+            squares = squared_lengths(starts, table.col_step, table.d)
+            longest, shortest = tl.maximum(longest, squares), tl.minimum(shortest, squares)
+            tl.store(Factors + rows, 1.0 / tl.sqrt(squares))
+    Extents += 4 * tl.program_id(0)
+    tl.store(Extents, tl.max(largest))
+    tl.store(Extents + 1, tl.min(least))
+    tl.store(Extents + 2, tl.max(longest))
+    tl.store(Extents + 3, tl.min(shortest))
 
 
 @triton.jit
 def pair_costs(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Plan: tensor, Centers: tensor, Which: tensor, picked: tensor, Labels: tensor, Costs: tensor, n: tensor,
-    P: constexpr, BN: constexpr,
-) -> None:  # fmt: skip
+    table: tl.tuple,
+    Centers: tensor,
+    Which: tensor,
+    picked: tensor,
+    Labels: tensor,
+    Costs: tensor,
+    count: tensor,
+    p: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> None:
     """The reference cost of each row, or of each in `Which`, at its centre in `Labels`."""
-    places = tl.program_id(0).to(tl.int64) * BN + tl.arange(0, BN)
-    live = places < n
+    places = tl.program_id(0).to(tl.int64) * TILE.rows + tl.arange(0, TILE.rows)
+    live = places < count
     rows = tl.where(when(live, 1 - picked), places, tl.load(Which + places, when(live, picked), 0))
-    starts, factors = locate(X, row_step, Factors, factored, rows)
-    labels = tl.load(Labels + places, live, 0)
-    costs = reference_costs(starts, col_step, factors, Centers, labels, d, tl.load(Plan + POWER), P)
-    tl.store(Costs + places, costs, live)
+    tl.store(Costs + places, reference_costs(table, rows, Centers, tl.load(Labels + places, live, 0), p, P), live)
 
 
 @triton.jit
 def all_costs(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Plan: tensor, Columns: tensor, k: tensor, Costs: tensor, n: tensor, P: constexpr, BN: constexpr, BK: constexpr,
-) -> None:  # fmt: skip
+    table: tl.tuple, Columns: tensor, k: tensor, Costs: tensor, p: tensor, P: constexpr, TILE: constexpr
+) -> None:
     """The reference cost of every row at every centre. A program takes one tile."""
-    across = tl.cdiv(k, BK)
-    rows = tl.program_id(0) // across * BN + tl.arange(0, BN)
-    first = tl.program_id(0) % across * BK
-    owners = first + tl.arange(0, BK)
-    starts, factors = locate(X, row_step, Factors, factored, tl.minimum(rows, n - 1))
-    costs = tl.trans(direct_costs((starts, factors, col_step, d), Plan, Columns, first, k, P, BK))
-    tl.store(
-        Costs + rows.to(tl.int64)[:, None] * k + owners[None, :], costs, (rows < n)[:, None] & (owners < k)[None, :]
-    )
+    across = tl.cdiv(k, TILE.centers)
+    rows = tl.program_id(0) // across * TILE.rows + tl.arange(0, TILE.rows)
+    first = tl.program_id(0) % across * TILE.centers
+    owners = first + tl.arange(0, TILE.centers)
+    starts, factors = locate(table, tl.minimum(rows, table.n - 1))
+    costs = direct_costs(View(starts, factors, table.col_step, table.d, Columns), p, Columns, k, first, k, P, TILE)
+    inside = (rows < table.n)[:, None] & (owners < k)[None, :]
+    tl.store(Costs + rows.to(tl.int64)[:, None] * k + owners[None, :], tl.trans(costs), inside)
 
 
 @triton.jit
 def flag_closer(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Plan: tensor, Images: tensor, High: tensor, Low: tensor, Offsets: tensor, k: tensor,
-    Reach: tensor, Flags: tensor, n: tensor,
-    P: constexpr, FORM: constexpr, BN: constexpr, BK: constexpr, BD: constexpr, WHOLE: constexpr, AXIS: constexpr,
-) -> None:  # fmt: skip
+    table: tl.tuple,
+    plan: tl.tuple,
+    panel: tl.tuple,
+    Staged: tensor,
+    Reach: tensor,
+    Flags: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> None:
     """Centres by rows: 1 unless the centre is surely further than the row's `Reach`, in the screen's units."""
-    places = tl.program_id(0) * BN + tl.arange(0, BN)
-    rows = tl.minimum(places, n - 1)
-    if FORM == "split":
-        Offsets += 2 * k
-    starts, factors = locate(X, row_step, Factors, factored, rows)
-    view = starts, (factors * tl.load(Plan + SCALE)).to(X.dtype.element_ty), col_step, d
-    known, _, margins = describe(view, Plan, P, FORM, BD, WHOLE)
-    reach = tl.expand_dims(tl.load(Reach + rows).to(tl.float32), AXIS)
-    margins, along = tl.expand_dims(margins, AXIS), tl.expand_dims(places, AXIS)
-    for first in range(0, k, BK):
-        owners = first + tl.arange(0, BK)
-        found = scores(view, known, Plan, (Images, High, Low, Offsets, k), first, P, FORM, BK, BD, WHOLE)
-        near = ~(least_distance(found, margins, Plan, P, FORM) > reach)
-        across = tl.expand_dims(owners, 1 - AXIS)
-        tl.store(Flags + across.to(tl.int64) * n + along, near.to(tl.int8), (along < n) & (across < k))
+    for at in range(tl.program_id(0) * TILE.rows, table.n, tl.num_programs(0) * TILE.rows):
+        places = at + tl.arange(0, TILE.rows)
+        rows = tl.minimum(places, table.n - 1)
+        view = view_of(table, plan, panel, rows)
+        norms, known = describe(view, plan, panel, Staged, P, TILE)
+        reach = tl.expand_dims(tl.load(Reach + rows).to(tl.float32), TILE.axis)
+        norms, along = tl.expand_dims(norms, TILE.axis), tl.expand_dims(places, TILE.axis)
+        for first in range(0, panel.k, TILE.centers):
+            costs = least_costs(scores(view, known, plan, panel, first, P, TILE), norms, table.d, TILE)
+            near = ~(lower_distance(costs, norms, table.d, plan, P, TILE) > reach)
+            owners = tl.expand_dims(first + tl.arange(0, TILE.centers), 1 - TILE.axis)
+            inside = (along < table.n) & (owners < panel.k)
+            tl.store(Flags + owners.to(tl.int64) * table.n + along, near.to(tl.int8), inside)
+
+
+@triton.jit
+def screen_runners_up(
+    table: tl.tuple,
+    plan: tl.tuple,
+    panel: tl.tuple,
+    Staged: tensor,
+    Labels: tensor,
+    Discounts: tensor,
+    Found: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> None:
+    """`Kernels.runners_up`, or -1 where the screen leaves it in doubt. A discount shrinks a cost's error with it."""
+    for at in range(tl.program_id(0) * TILE.rows, table.n, tl.num_programs(0) * TILE.rows):
+        places = at + tl.arange(0, TILE.rows)
+        rows = tl.minimum(places, table.n - 1)
+        view = view_of(table, plan, panel, rows)
+        norms, known = describe(view, plan, panel, Staged, P, TILE)
+        barred = tl.expand_dims(tl.load(Labels + rows), TILE.axis)
+        best = tl.full([TILE.rows], INF, tl.float32)
+        second, labels = best, tl.zeros([TILE.rows], tl.int32)
+        for first in range(0, panel.k, TILE.centers):
+            owners = tl.expand_dims(first + tl.arange(0, TILE.centers), 1 - TILE.axis)
+            found = scores(view, known, plan, panel, first, P, TILE)
+            costs = least_costs(found, tl.expand_dims(norms, TILE.axis), table.d, TILE)
+            discounts = tl.load(Discounts + owners, owners < panel.k, 1.0).to(tl.float32)
+            costs = tl.where(owners == barred, INF, costs * discounts)
+            least = tl.min(costs, TILE.axis)
+            owner = tl.min(tl.where(costs == tl.expand_dims(least, TILE.axis), owners, panel.k - 1), TILE.axis)
+            next_least = tl.min(tl.where(owners == tl.expand_dims(owner, TILE.axis), INF, costs), TILE.axis)
+            second = tl.minimum(tl.minimum(second, next_least), tl.maximum(best, least))
+            labels = tl.where(least < best, owner, labels)
+            best = tl.minimum(best, least)
+        upper = upper_distance(best, labels, norms, table.d, plan, panel, P, TILE)
+        is_sure = lower_distance(second, norms, table.d, plan, P, TILE) > upper
+        tl.store(Found + places, tl.where(is_sure, labels, -1), places < table.n)
 
 
 @triton.jit
@@ -100,36 +162,49 @@ def _stretch(Least: tensor, below: tensor, Most: tensor, above: tensor, values: 
 
 @triton.jit
 def weigh(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Weights: tensor, weighted: tensor, Labels: tensor,
-    Plan: tensor, Probes: tensor, k: tensor, Tables: tensor, Totals: tensor, copies: tensor,
-    Listed: tensor, Count: tensor, room: tensor, n: tensor, P: constexpr, BN: constexpr, BD: constexpr,
-) -> None:  # fmt: skip
+    table: tl.tuple,
+    Labels: tensor,
+    Probes: tensor,
+    k: tensor,
+    Tables: tensor,
+    Totals: tensor,
+    copies: tensor,
+    Listed: tensor,
+    Count: tensor,
+    room: tensor,
+    p: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> None:
     """`Kernels.balance`, into `copies` of its table. `Probes` holds the four arrays of a `Probe`, end to end."""
+    BN: constexpr = TILE.rows
+    BD: constexpr = TILE.columns
+    n, d = table.n, table.d
     size, copy = tl.cast(k, tl.int64) * d, tl.program_id(0) % copies
     Tables += copy * 5 * size
     for at in range(tl.program_id(0) * BN, n, tl.num_programs(0) * BN):
         rows = at + tl.arange(0, BN)
         labels = tl.load(Labels + rows, rows < n, 0)
-        weights = tl.load(Weights + rows, when(rows < n, weighted), 1.0)
+        weights = tl.load(table.Weights + rows, when(rows < n, table.weighted), 1.0)
         weights = _on_grid(weights * tl.load(Probes + 3 * size + labels, rows < n, 0.0))
         tl.atomic_add(Totals + copy * k + labels, weights, weights > 0, sem="relaxed")
-        starts = X + tl.minimum(rows, n - 1).to(tl.int64) * row_step
+        starts = table.X + tl.minimum(rows, n - 1).to(tl.int64) * table.row_step
         for first in range(0, d, BD):
             columns = first + tl.arange(0, BD)
             counted = (weights > 0)[:, None] & (columns < d)[None, :]
             spots = labels.to(tl.int64)[:, None] * d + columns[None, :]
-            values = cells(starts, col_step, columns, d).to(tl.float64)
+            values = cells(starts, table.col_step, columns, d).to(tl.float64)
             gaps = (values - tl.load(Probes + spots, counted, 0.0)) * tl.load(Probes + size + spots, counted, 0.0)
             reach = tl.load(Probes + 2 * size + spots, counted, 0.0)
-            terms, table = tl.zeros_like(gaps) + weights[:, None], Tables + spots
-            lows, highs = table + LOW * size, table + HIGH * size
+            terms, planes = tl.zeros_like(gaps) + weights[:, None], Tables + spots
+            lows, highs = planes + LOW * size, planes + HIGH * size
             if P == 1:
-                tl.atomic_add(table + SPREAD * size, terms * tl.abs(gaps), counted, sem="relaxed")
+                tl.atomic_add(planes + SPREAD * size, terms * tl.abs(gaps), counted, sem="relaxed")
                 _stretch(highs, counted & (gaps > reach), lows, counted & (gaps < -reach), values)
             else:
-                terms = _on_grid(terms * term(gaps, tl.load(Plan + POWER) - 1, P - 1))
+                terms = _on_grid(terms * term(gaps, p - 1, P - 1))
                 _stretch(lows, counted, highs, counted, values)
-            tl.atomic_add(table + tl.where(gaps < 0, LEFT, RIGHT) * size, terms, counted & (gaps != 0), sem="relaxed")
+            tl.atomic_add(planes + tl.where(gaps < 0, LEFT, RIGHT) * size, terms, counted & (gaps != 0), sem="relaxed")
             near = counted & (gaps != 0) & (tl.abs(gaps) <= reach)
             if tl.max(near.to(tl.int32)) > 0:
                 places = tl.reshape(reserve(Count, tl.reshape(near, [BN * BD])), [BN, BD])

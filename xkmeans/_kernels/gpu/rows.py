@@ -1,13 +1,18 @@
 """Device functions on a tile of rows: reading them, their reference costs, and lists of them.
 
 Kernels are compiled without fused multiply-adds, so float64 arithmetic here rounds as NumPy's does. A lane past the
-end of a list reads row 0 and stores nothing. P is the metric's p if that is a multiple of 0.5, and otherwise 0.
+end of a list reads a row that exists, and stores nothing. P is the metric's p if that is a multiple of 0.5, and otherwise 0.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 from triton.language.extra import libdevice
+
+from xkmeans._base import metrics
+
+INF = constexpr(float("inf"))
+LEAST_SQUARED_LENGTH = constexpr(metrics.LEAST_SQUARED_LENGTH)
 
 
 @triton.jit
@@ -57,9 +62,10 @@ def when(mask: tensor, flag: tensor) -> tensor:
 
 
 @triton.jit
-def locate(X: tensor, row_step: tensor, Factors: tensor, factored: tensor, rows: tensor) -> tl.tuple:
+def locate(table: tl.tuple, rows: tensor) -> tl.tuple:
     """Where each row starts, and the float64 factor that it is compared at."""
-    return X + rows.to(tl.int64) * row_step, tl.load(Factors + rows, when(rows >= 0, factored), 1.0)
+    factors = tl.load(table.Factors + rows, when(rows >= 0, table.factored), 1.0)
+    return table.X + rows.to(tl.int64) * table.row_step, factors
 
 
 @triton.jit
@@ -69,24 +75,20 @@ def cells(starts: tensor, col_step: tensor, columns: tensor, d: tensor) -> tenso
 
 
 @triton.jit
-def reference_costs(
-    starts: tensor,
-    col_step: tensor,
-    factors: tensor,
-    Centers: tensor,
-    labels: tensor,
-    d: tensor,
-    p: tensor,
-    P: constexpr,
+def ordered_costs(
+    starts: tensor, col_step: tensor, factors: tensor, owners: tensor, d: tensor, p: tensor, P: constexpr
 ) -> tensor:
-    """`Metric.cost` of each row at one centre. Four columns load at once, and are added in order."""
+    """`Metric.cost` of each row at the centre that starts at its `owners`, or at zero if those are None.
+
+    Four columns load at once, and are added in order.
+    """
     total = tl.zeros_like(factors)
-    owners = Centers + labels.to(tl.int64) * d
-    for at in range(0, d, 4):
+    for at in tl.range(0, d, 4, loop_unroll_factor=2):
         columns = at + tl.arange(0, 4)
-        values = cells(starts, col_step, columns, d).to(tl.float64) * factors[:, None]
-        terms = term(values - cells(owners, 1, columns, d), p, P)
-        even, odd = tl.split(tl.reshape(terms, [terms.shape[0], 2, 2]))
+        differences = cells(starts, col_step, columns, d).to(tl.float64) * factors[:, None]
+        if owners is not None:
+            differences -= cells(owners, 1, columns, d)
+        even, odd = tl.split(tl.reshape(term(differences, p, P), [differences.shape[0], 2, 2]))
         first, third = tl.split(even)
         second, fourth = tl.split(odd)
         total = total + first + second + third + fourth
@@ -94,24 +96,32 @@ def reference_costs(
 
 
 @triton.jit
-def listed(List: tensor, count: tensor, at: tensor, BN: constexpr) -> tl.tuple:
-    """The entries of a list from `at` on, and which of them exist."""
-    places = at + tl.arange(0, BN)
-    return tl.load(List + places, places < count, 0), places < count
+def reference_costs(table: tl.tuple, rows: tensor, Centers: tensor, labels: tensor, p: tensor, P: constexpr) -> tensor:
+    """`Metric.cost` of each row at one centre."""
+    starts, factors = locate(table, rows)
+    return ordered_costs(starts, table.col_step, factors, Centers + labels.to(tl.int64) * table.d, table.d, p, P)
+
+
+@triton.jit
+def squared_lengths(starts: tensor, col_step: tensor, d: tensor) -> tensor:
+    return ordered_costs(starts, col_step, tl.full(starts.shape, 1.0, tl.float64), None, d, 2.0, 2)
+
+
+@triton.jit
+def inverse_roots(squares: tensor) -> tensor:
+    """`metrics.inverse_lengths`, from the squared lengths. In float64, roots and quotients are rounded correctly."""
+    return tl.where(squares > tl.full([], LEAST_SQUARED_LENGTH, tl.float64), 1.0 / tl.sqrt(squares), 0.0)
+
+
+@triton.jit
+def append(count: tensor, chosen: tensor) -> tl.tuple:
+    """A place for each chosen lane at the end of a program's own list of `count` entries, and the new count."""
+    ones = chosen.to(tl.int32)
+    return count + tl.cumsum(ones, 0) - 1, count + tl.sum(ones, 0)
 
 
 @triton.jit
 def reserve(Count: tensor, chosen: tensor) -> tensor:
-    """A place at the end of a list for each chosen lane. Tiles land in any order, on which no result depends."""
-    ones = chosen.to(tl.int32)
-    wanted = tl.sum(ones, 0)
-    return tl.atomic_add(Count, wanted, wanted > 0, sem="relaxed") + tl.cumsum(ones, 0) - 1
-
-
-@triton.jit
-def append_three(List: tensor, Count: tensor, room: tensor, chosen: tensor, rows: tensor, a: tensor, b: tensor) -> None:
-    """Add to a list of rows with two labels each, which lie `room` and twice `room` entries further on."""
-    places = List + reserve(Count, chosen)
-    tl.store(places, rows, chosen)
-    tl.store(places + room, a, chosen)
-    tl.store(places + 2 * room, b, chosen)
+    """The same in a list that all programs share. Tiles land in any order, on which no result depends."""
+    places, wanted = append(0, chosen)
+    return tl.atomic_add(Count, wanted, wanted > 0, sem="relaxed") + places

@@ -3,120 +3,153 @@
 The form "direct" adds the metric's terms, and `screen.Slack` covers its error. The other two serve p = 2 on tensor
 cores, as |y|^2 + |c|^2 - 2 y.c. "half" rounds each image v to float16, h; "split" also keeps l, the float16 of v - h.
 
-With r the part of v that is lost, the product 2 y.c is off by at most 2 |r_y| |c| + 2 |y| |r_c| + 2 |r_y| |r_c|. For
-any t, 2ab <= a^2 / t + t b^2, so that is at most the sum, over y and c, of (1 / t + 1) |r|^2 + t |v|^2. It is tightest
-where t is near |r| / |v|. As r is measured, the bound also holds where float16 underflows or is clamped.
+Let r be the part of v that is lost, and t be 2^-11 for "half" and 2^-22 for "split". A row's *size*, a, is a little
+more than |y| + sqrt(d) 2^-25 / t, so that |r_y| <= t a even where float16 underflows. A centre's r is measured, as it
+may be clamped too. With u = 2^-24, the product y.c is then off by at most
 
-To that comes kappa |v|^2. Tensor cores multiply exactly but truncate as they add, at worst 2u of the largest term for
-each of d terms and d / 4 partial sums: 2.5 d u (|y|^2 + |c|^2). The float32 norms add d u, "split" leaves out
-2 l_y.l_c <= 16u (|y|^2 + |c|^2), and a few more roundings follow. Kappa is (4d + 48) u.
+    a (t |c| + |r_c| + kappa (|c| + |r_c| + 2^-14)),    kappa = (3d + 32) u.
 
-A vector's `allowance` is its share of all that. A score is the estimate less both allowances.
+Kappa is there because tensor cores multiply exactly but truncate as they add: at worst by 2u of the largest term, for
+each of d terms and d / 4 partial sums, where a subnormal counts as 2^-14. Besides, "split" leaves out l_y.l_c, which is
+16u |y| |c| at most, and a few roundings follow. Twice the bracket is the centre's *error weight*, w, and its *offset* is
+|c|^2, rounded down. So |y|^2 + offset - a w - 2 y.c is a lower bound on the cost. As |y|^2 is the same for every
+centre, scores leave it out.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
 from xkmeans._kernels import screen
-from xkmeans._kernels.gpu.rows import cells, root, term
+from xkmeans._kernels.gpu.rows import INF, cells, locate, root, term
 
 UNIT = constexpr(screen.UNIT)
 TINY = constexpr(screen.TINY)
-SHRINK = constexpr(2.0**-14)  # Images reach 2^29, and float16 ends below 2^16.
+SHRINK = constexpr(2.0**-14)  # The images of rows reach 2^29, and float16 ends below 2^16.
 GROW = constexpr(2.0**28)  # undoes that in a cost
-HALF_MAX = constexpr(65504.0)
-INF = constexpr(float("inf"))
-
-# The places in `Plan`, a float64 vector: p, a `Screen`'s scale and slack, then its origin.
-POWER, SCALE, RELATIVE, PER_NORM, ABSOLUTE, ORIGIN = map(constexpr, range(6))
+HALF_UNDERFLOW = constexpr(2.0**-25)  # the most that float16 loses of a subnormal
+OFFSET_SLACK = constexpr(8 * screen.UNIT)  # the share by which an offset is rounded down
 
 
-@triton.jit
-def images(view: tl.tuple, Plan: tensor, columns: tensor) -> tensor:
-    """Some columns of the rows' images. A view is the rows' starts, their scales, the column step and d."""
-    starts, scales, col_step, d = view
-    origin = tl.load(Plan + ORIGIN + columns, columns < d, 0.0).to(scales.dtype)
-    return (cells(starts, col_step, columns, d) * scales[:, None] - origin[None, :]).to(tl.float32)
+class View(NamedTuple):
+    """A tile of rows, whose images are cell * scale - origin."""
 
-
-@triton.jit
-def halves(image: tensor) -> tl.tuple:
-    """The float16 parts h and l of shrunk images."""
-    clamped = tl.minimum(tl.maximum(image * SHRINK, -HALF_MAX), HALF_MAX)
-    high = clamped.to(tl.float16)
-    return high, (clamped - high.to(tl.float32)).to(tl.float16)
+    starts: tensor
+    scales: tensor
+    col_step: tensor
+    d: tensor
+    Origin: tensor
 
 
 @triton.jit
-def squares(image: tensor, FORM: constexpr) -> tl.tuple:
-    """|v|^2 and |r|^2 of shrunk images, over these columns."""
-    high, low = halves(image)
-    shrunk = image * SHRINK
-    lost = shrunk - high.to(tl.float32)
-    if FORM == "split":
-        lost -= low.to(tl.float32)
-    return tl.sum(shrunk * shrunk, 1), tl.sum(lost * lost, 1)
+def view_of(table: tl.tuple, plan: tl.tuple, panel: tl.tuple, rows: tensor) -> View:
+    starts, factors = locate(table, rows)
+    return View(starts, (factors * plan.scale).to(table.X.dtype.element_ty), table.col_step, table.d, panel.Origin)
 
 
 @triton.jit
-def allowance(norms: tensor, lost: tensor, d: tensor, FORM: constexpr) -> tensor:
-    t: constexpr = 2.0**-12 if FORM == "half" else 2.0**-23
-    kappa = (4 * d + 48).to(tl.float32) * UNIT
-    return lost * (1 / t + 1) * (1 + kappa) + norms * (t + kappa) + d.to(tl.float32) * TINY
+def _fma(a: tensor, b: tensor, c: tensor) -> tensor:
+    """a * b + c in one instruction, with broadcasting."""
+    a, b = tl.broadcast(a, b)
+    b, c = tl.broadcast(b, c)
+    return tl.fma(a, b, c)
 
 
 @triton.jit
-def describe(view: tl.tuple, Plan: tensor, P: constexpr, FORM: constexpr, BD: constexpr, WHOLE: constexpr) -> tl.tuple:
-    """What `scores` needs of the rows (their offsets, and the parts of their first BD columns), then their
-    allowances and their margins, as `screen` defines those. WHOLE says that BD columns hold a row."""
-    p = tl.load(Plan + POWER)
-    norms = tl.zeros([view[0].shape[0]], tl.float32)
-    if FORM == "direct":
-        for column in range(view[3]):
-            norms += term(column_of(view, Plan, column, True), p, P)
-        known, spare = (norms, norms, norms), tl.zeros_like(norms)
+def shrunk_images(view: View, columns: tensor) -> tensor:
+    origin = tl.load(view.Origin + columns, columns < view.d, 0.0).to(view.scales.dtype)[None, :] * SHRINK
+    values, scales = cells(view.starts, view.col_step, columns, view.d), view.scales[:, None] * SHRINK
+    return _fma(values, scales, -origin) if values.dtype == tl.float32 else (values * scales - origin).to(tl.float32)
+
+
+@triton.jit
+def halves(shrunk: tensor) -> tl.tuple:
+    """The float16 parts h and l."""
+    high = shrunk.to(tl.float16)
+    return high, (shrunk - high.to(tl.float32)).to(tl.float16)
+
+
+@triton.constexpr_function
+def lost_share(form: str) -> float:
+    """The t of a form."""
+    return 2.0**-11 if form == "half" else 2.0**-22
+
+
+@triton.jit
+def norm_error(d: tensor, TILE: constexpr) -> tensor:
+    """The share by which |y|^2 may be off, once a score has been added to it."""
+    return (TILE.columns + 4 + d // TILE.columns).to(tl.float32) * UNIT
+
+
+@triton.jit
+def size_of(norms: tensor, d: tensor, TILE: constexpr) -> tensor:
+    floor = tl.sqrt(d.to(tl.float32)) * (HALF_UNDERFLOW / lost_share(TILE.form))
+    return (tl.sqrt(norms) + floor) * (1 + 2.0**-9 + norm_error(d, TILE))
+
+
+@triton.jit
+def _staged(Staged: tensor, pitch: tensor, TILE: constexpr) -> tensor:
+    """Where the first columns of each row's h are staged. Those of l follow the last row's."""
+    parts: constexpr = 1 if TILE.form == "half" else 2
+    first = Staged + tl.program_id(0).to(tl.int64) * pitch * (parts * TILE.rows)
+    return first + tl.arange(0, TILE.rows)[:, None] * pitch + tl.arange(0, TILE.columns)[None, :]
+
+
+@triton.jit
+def describe(view: View, plan: tl.tuple, panel: tl.tuple, Staged: tensor, P: constexpr, TILE: constexpr) -> tl.tuple:
+    """The cost of each row's image at zero, and what `scores` needs of the rows: their sizes, and their parts or
+    where those are staged."""
+    norms = tl.zeros([TILE.rows], tl.float32)
+    if TILE.form == "direct":
+        for column in tl.range(view.d, loop_unroll_factor=TILE.columns):
+            norms += term(column_of(view, column, True), plan.p, P)
+        known = norms, norms, norms
+    elif TILE.staged:
+        places = _staged(Staged, panel.pitch, TILE)
+        tl.debug_barrier()  # Every warp is through with the last tile.
+        for at in tl.range(0, panel.pitch, TILE.columns):
+            shrunk = shrunk_images(view, at + tl.arange(0, TILE.columns))
+            norms += tl.sum(shrunk * shrunk, 1)
+            high, low = halves(shrunk)
+            tl.store(places + at, high)
+            if TILE.form == "split":
+                tl.store(places + TILE.rows * panel.pitch + at, low)
+        tl.debug_barrier()
+        known = size_of(norms, view.d, TILE), Staged, Staged
     else:
-        first = images(view, Plan, tl.arange(0, BD))
-        norms, lost = squares(first, FORM)
-        if not WHOLE:
-            for at in range(BD, view[3], BD):
-                more, more_lost = squares(images(view, Plan, at + tl.arange(0, BD)), FORM)
-                norms, lost = norms + more, lost + more_lost
-        spare = allowance(norms, lost, view[3], FORM)
-        high, low = halves(first)
-        known, norms = (norms - spare, high, low), (norms + spare) * GROW
-    margins = root(norms, p, P) * tl.load(Plan + PER_NORM).to(tl.float32) + tl.load(Plan + ABSOLUTE).to(tl.float32)
-    return known, spare, margins
+        shrunk = shrunk_images(view, tl.arange(0, TILE.columns))
+        norms = tl.sum(shrunk * shrunk, 1)
+        high, low = halves(shrunk)
+        known = size_of(norms, view.d, TILE), high, low
+    return norms, known
 
 
 @triton.jit
-def column_of(view: tl.tuple, Plan: tensor, column: tensor, IMAGE: constexpr) -> tensor:
+def column_of(view: View, column: tensor, IMAGE: constexpr) -> tensor:
     """One column of the rows: of their float32 images, or in float64 as they are compared."""
-    starts, scales, col_step, _ = view
-    values = tl.load(starts + tl.cast(column, tl.int64) * col_step).to(scales.dtype) * scales
+    values = tl.load(view.starts + tl.cast(column, tl.int64) * view.col_step).to(view.scales.dtype) * view.scales
     if IMAGE:
-        values = (values - tl.load(Plan + ORIGIN + column).to(scales.dtype)).to(tl.float32)
+        values = (values - tl.load(view.Origin + column).to(view.scales.dtype)).to(tl.float32)
     return values
 
 
 @triton.jit
 def direct_costs(
-    view: tl.tuple, Plan: tensor, Columns: tensor, first: tensor, k: tensor, P: constexpr, BK: constexpr
+    view: View, p: tensor, Columns: tensor, pitch: tensor, first: tensor, k: tensor, P: constexpr, TILE: constexpr
 ) -> tensor:
-    """BK centres from `first` on, by rows: terms added in column order.
+    """A tile of centres from `first` on, by rows: terms added in column order.
 
     `Columns` holds the centres transposed, then an overhang. With their float32 images this is a screen, and with
     the float64 centres it is the reference cost.
     """
     IMAGE: constexpr = Columns.dtype.element_ty == tl.float32
-    p = tl.load(Plan + POWER)
-    total = tl.zeros([BK, view[0].shape[0]], Columns.dtype.element_ty)
-    lanes, place = tl.arange(0, BK)[:, None], Columns + first
-    for column in range(view[3]):
-        centers = tl.load(place + lanes)
-        place += k
-        difference = column_of(view, Plan, column, IMAGE)[None, :] - centers
+    total = tl.zeros([TILE.centers, TILE.rows], Columns.dtype.element_ty)
+    lanes, place = tl.arange(0, TILE.centers)[:, None], Columns + first
+    for column in tl.range(view.d, loop_unroll_factor=TILE.columns):
+        difference = column_of(view, column, IMAGE)[None, :] - tl.load(place + lanes)
+        place += pitch
         if IMAGE and P == 2:
             total = tl.fma(difference, difference, total)
         else:
@@ -125,100 +158,98 @@ def direct_costs(
 
 
 @triton.jit
-def _parts(Parts: tensor, owners: tensor, k: tensor, d: tensor, at: tensor, BD: constexpr) -> tensor:
-    """BD columns by `owners`, from float16 centres whose rows are padded with zeros to a multiple of 16."""
-    columns, pitch = at + tl.arange(0, BD), tl.cdiv(d, 16) * 16
-    places = Parts + owners.to(tl.int64)[None, :] * pitch + columns[:, None]
-    return tl.load(places, (owners < k)[None, :] & (columns < pitch)[:, None], 0.0)
+def _products(known: tl.tuple, panel: tl.tuple, first: tensor, TILE: constexpr) -> tensor:
+    """y.c for a tile of centres. Small products go first, so that none is truncated against a large sum."""
+    _, high, low = known
+    within = tl.arange(0, TILE.centers)[None, :] * panel.pitch + tl.arange(0, TILE.columns)[:, None]
+    start = tl.cast(first, tl.int64) * panel.pitch
+    highs, lows = panel.High + start + within, panel.Low + start + within
+    dots = tl.zeros([TILE.rows, TILE.centers], tl.float32)
+    if TILE.staged:
+        places = _staged(high, panel.pitch, TILE)
+        if TILE.form == "split":
+            for at in range(0, panel.pitch, TILE.columns):
+                dots = tl.dot(tl.load(places + at), tl.load(lows + at), dots)
+                dots = tl.dot(tl.load(places + TILE.rows * panel.pitch + at), tl.load(highs + at), dots)
+        for at in range(0, panel.pitch, TILE.columns):
+            dots = tl.dot(tl.load(places + at), tl.load(highs + at), dots)
+    else:
+        centers = tl.load(highs)
+        if TILE.form == "split":
+            dots = tl.dot(low, centers, tl.dot(high, tl.load(lows), dots))
+        dots = tl.dot(high, centers, dots)
+    return dots
+
+
+@triton.jit
+def _offsets(panel: tl.tuple, first: tensor, owners: tensor, TILE: constexpr) -> tl.tuple:
+    """The offsets and the error weights of some centres, counted from `first`."""
+    places = panel.Offsets + first
+    if TILE.form == "split":
+        places += 2 * panel.padded_k
+    return tl.load(places + owners), tl.load(places + panel.padded_k + owners)
 
 
 @triton.jit
 def scores(
-    view: tl.tuple,
-    known: tl.tuple,
-    Plan: tensor,
-    panel: tl.tuple,
-    first: tensor,
-    P: constexpr,
-    FORM: constexpr,
-    BK: constexpr,
-    BD: constexpr,
-    WHOLE: constexpr,
+    view: View, known: tl.tuple, plan: tl.tuple, panel: tl.tuple, first: tensor, P: constexpr, TILE: constexpr
 ) -> tensor:
-    """For BK centres from `first` on, along `Tile.AXIS`: at least 0, infinite past k, and shrunk unless direct."""
-    Images, High, Low, Offsets, k = panel
-    if FORM == "direct":
-        result = direct_costs(view, Plan, Images, first, k, P, BK)
+    """For a tile of centres from `first` on, along `Tile.axis`. They are infinite past k."""
+    if TILE.form == "direct":
+        result = direct_costs(view, plan.p, panel.Images, panel.column_pitch, first, panel.k, P, TILE)
     else:
-        offsets, high, low = known
-        d, owners = view[3], first + tl.arange(0, BK)
-        dots = tl.zeros([offsets.shape[0], BK], tl.float32)
-        if FORM == "split":  # The small products go first, so that none is truncated against a large sum.
-            if WHOLE:
-                dots = tl.dot(high, _parts(Low, owners, k, d, 0, BD), dots)
-                dots = tl.dot(low, _parts(High, owners, k, d, 0, BD), dots)
-            else:
-                for at in range(0, d, BD):
-                    some_high, some_low = halves(images(view, Plan, at + tl.arange(0, BD)))
-                    dots = tl.dot(some_high, _parts(Low, owners, k, d, at, BD), dots)
-                    dots = tl.dot(some_low, _parts(High, owners, k, d, at, BD), dots)
-        if WHOLE:
-            dots = tl.dot(high, _parts(High, owners, k, d, 0, BD), dots)
-        else:
-            for at in range(0, d, BD):
-                some = halves(images(view, Plan, at + tl.arange(0, BD)))[0]
-                dots = tl.dot(some, _parts(High, owners, k, d, at, BD), dots)
-        sums = offsets[:, None] + tl.load(Offsets + owners, owners < k, INF)[None, :]
-        result = tl.maximum(tl.fma(dots, tl.full(dots.shape, -2.0, tl.float32), sums), 0.0)
+        offsets, weights = _offsets(panel, first, tl.arange(0, TILE.centers), TILE)
+        dots = _products(known, panel, first, TILE)
+        floors = _fma(-known[0][:, None], weights[None, :], offsets[None, :])
+        result = tl.fma(dots, tl.full(dots.shape, -2.0, tl.float32), floors)
     return result
 
 
 @triton.jit
-def least_distance(score: tensor, margins: tensor, Plan: tensor, P: constexpr, FORM: constexpr) -> tensor:
-    """`screen.lower_distance` for a score. A score that overflowed proves only that the cost is large."""
-    cost = tl.minimum(score if FORM == "direct" else score * GROW, 2.0**126)
-    return root(cost, tl.load(Plan + POWER), P) * (1 - tl.load(Plan + RELATIVE).to(tl.float32)) - margins
+def least_costs(found: tensor, norms: tensor, d: tensor, TILE: constexpr) -> tensor:
+    """Scores, with the rows' own part put back: at least 0, and shrunk unless the form is direct."""
+    if TILE.form != "direct":
+        found = tl.maximum(found + norms * (1 - norm_error(d, TILE)), 0.0)
+    return found
 
 
 @triton.jit
-def draw_centers(
-    Centers: tensor,
-    Plan: tensor,
-    Columns: tensor,
-    Images: tensor,
-    High: tensor,
-    Low: tensor,
-    Offsets: tensor,
-    k: tensor,
+def _slack(norms: tensor, d: tensor, plan: tl.tuple, P: constexpr, TILE: constexpr) -> tl.tuple:
+    """The relative slack and the margins of `screen`. Where no terms were added directly, few roundings are left."""
+    if TILE.form == "direct":
+        relative = plan.relative.to(tl.float32)
+    else:
+        relative = 32 * UNIT
+        norms = (norms + d.to(tl.float32) * TINY) * GROW
+    return relative, root(norms, plan.p, P) * plan.per_norm.to(tl.float32) + plan.absolute.to(tl.float32)
+
+
+@triton.jit
+def lower_distance(costs: tensor, norms: tensor, d: tensor, plan: tl.tuple, P: constexpr, TILE: constexpr) -> tensor:
+    """`screen.lower_distance`, of `least_costs`. One that overflowed proves only that the cost is large."""
+    relative, margins = _slack(norms, d, plan, P, TILE)
+    if TILE.form != "direct":
+        costs *= GROW
+    return root(tl.minimum(costs, 2.0**126), plan.p, P) * (1 - relative) - margins
+
+
+@triton.jit
+def upper_distance(
+    costs: tensor,
+    labels: tensor,
+    norms: tensor,
     d: tensor,
-    BK: constexpr,
-    BD: constexpr,
-) -> None:
-    """Write the centres in every form. `Offsets` has four rows: offsets and allowances for "half", then "split"."""
-    owners = tl.program_id(0) * BK + tl.arange(0, BK)
-    live, pitch = owners < k, tl.cdiv(d, 16) * 16
-    starts = Centers + tl.minimum(owners, k - 1).to(tl.int64) * d
-    view = starts, tl.zeros([BK], tl.float64) + tl.load(Plan + SCALE), 1, d
-    norms, half_lost, split_lost = tl.zeros([BK], tl.float32), tl.zeros([BK], tl.float32), tl.zeros([BK], tl.float32)
-    for at in range(0, d, BD):
-        columns = at + tl.arange(0, BD)
-        image = images(view, Plan, columns)
-        across, inside = columns.to(tl.int64)[None, :] * k + owners[:, None], live[:, None] & (columns < d)[None, :]
-        tl.store(Columns + across, cells(starts, 1, columns, d), inside)
-        tl.store(Images + across, image, inside)
-        high, low = halves(image)
-        along = owners.to(tl.int64)[:, None] * pitch + columns[None, :]
-        padded = live[:, None] & (columns < pitch)[None, :]
-        tl.store(High + along, high, padded)
-        tl.store(Low + along, low, padded)
-        more, more_lost = squares(image, "half")
-        norms, half_lost, split_lost = norms + more, half_lost + more_lost, split_lost + squares(image, "split")[1]
-    _store_offsets(Offsets + owners, live, k, norms, allowance(norms, half_lost, d, "half"))
-    _store_offsets(Offsets + 2 * k + owners, live, k, norms, allowance(norms, split_lost, d, "split"))
-
-
-@triton.jit
-def _store_offsets(places: tensor, live: tensor, k: tensor, norms: tensor, spare: tensor) -> None:
-    """A centre so far off that its allowance overflows gets the score 0, and so is always in doubt."""
-    tl.store(places, tl.where(spare < INF, norms - spare, -INF), live)
-    tl.store(places + k, spare, live)
+    plan: tl.tuple,
+    panel: tl.tuple,
+    P: constexpr,
+    TILE: constexpr,
+) -> tensor:
+    """`screen.upper_distance`, of the `least_costs` at these labels, as `ranking` returns them."""
+    relative, margins = _slack(norms, d, plan, P, TILE)
+    if TILE.ranks == 3:
+        costs *= 1 + TILE.centers * 2.0**-22  # for the bits that held the lane
+    if TILE.form != "direct":
+        offsets, weights = _offsets(panel, 0, labels, TILE)
+        of_row = norms * norm_error(d, TILE) + d.to(tl.float32) * TINY
+        costs = (costs + 2 * (size_of(norms, d, TILE) * weights + offsets * OFFSET_SLACK + of_row)) * GROW
+    return root(costs, plan.p, P) * (1 + relative) + margins

@@ -1,244 +1,262 @@
-"""The kernels of an assignment. Each works through a list of rows, whose length it reads on the device.
+"""One stage of an assignment. A program takes a chunk of rows through every phase, while they are in the cache:
 
-    select -> screen -> screen ... -> exhaust      rows that three or more centres contend for go right
-                 |         |             |
-                 +-> duel <+             |         rows with two contenders
-                 |    |                  |
-                 +----+--> move <--------+         rows whose label changed
+    choose     the rows whose lead has worn out, or those that the stage before left in doubt
+    rank       their least scores
+    judge      which rows those settle; the others go to the next stage, unless two centres alone contend
+    recheck    such pairs by the reference cost, and in the last stage all centres
+    move       the rows whose label changed, from one cluster's sums to another's
 
-No kernel both reads and writes an array, other than by atomics: several warps may hold copies of one lane, and a
-slow one would read what a fast one wrote. So `move` stores the labels that the others find. Without `tracked`, the
-kernels serve `nearest`: there are no bounds, and `Labels` is the output.
+The phases hand over short lists in the program's own scratch memory, with a barrier between the writing and the
+reading. Without `tracked`, a stage serves `nearest`: there are no bounds and no sums, and the labels are its output.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from xkmeans._kernels.gpu.rows import append_three, cells, listed, locate, reference_costs, reserve, root, term, when
-from xkmeans._kernels.gpu.scores import (
-    GROW,
-    INF,
-    POWER,
-    RELATIVE,
-    SCALE,
-    describe,
-    direct_costs,
-    least_distance,
-    scores,
-)
+from xkmeans._kernels.gpu.moves import move_rows
+from xkmeans._kernels.gpu.ranking import best_three, best_two
+from xkmeans._kernels.gpu.records import BATCH, ENTRIES, ENTRY, PAUSED, SCANNED
+from xkmeans._kernels.gpu.rows import INF, append, locate, reference_costs, reserve, when
+from xkmeans._kernels.gpu.scores import View, describe, direct_costs, lower_distance, upper_distance, view_of
 
-# The places in `Counts`. From WAITING on, each is the length of the list that the next screen takes.
-DUELS, MOVES, WAITING = map(constexpr, range(3))
-INF_BITS = constexpr(0x7F800000)
+# A program's own lists. The first seven run side by side, as do the rows that moved with their two labels.
+CHOSEN, NORM, BEST, SECOND, THIRD, LABEL, RIVAL, PAIRED, CROWDED, MOVER, SOURCE, TARGET = map(constexpr, range(12))
+PRIVATE_LISTS = constexpr(12)
 
 
 @triton.jit
-def select(
-    Labels: tensor,
-    Leads: tensor,
-    Limits: tensor,
-    Later: tensor,
-    Counts: tensor,
-    n: tensor,
-    tracked: tensor,
-    BN: constexpr,
-) -> None:
-    """List the rows whose lead has worn out."""
-    rows = tl.program_id(0) * BN + tl.arange(0, BN)
-    known = when(rows < n, tracked)
-    limits = tl.load(Limits + tl.load(Labels + rows, known, -1) + 1, known, INF)
-    chosen = (rows < n) & ~(tl.load(Leads + rows, known, 0.0) > limits)
-    tl.store(Later + reserve(Counts + WAITING, chosen), rows, chosen)
-
-
-@triton.jit
-def _settle(books: tl.tuple, rows: tensor, labels: tensor, leads: tensor, settled: tensor) -> None:
-    Labels, Leads, Bases, Moves, Counts, n, tracked = books
-    if tracked != 0:
-        old = tl.load(Labels + rows)
-        tl.store(Leads + rows, leads + tl.load(Bases + labels, settled, 0.0), settled)
-        append_three(Moves, Counts + MOVES, n, settled & (labels != old), rows, old, labels)
-    else:
-        tl.store(Labels + rows, labels, settled)
-
-
-@triton.jit
-def _next_above(keys: tensor, floor: tensor, AXIS: constexpr) -> tensor:
-    """Each row's least key above `floor`. The subtraction wraps the others round to the top."""
-    step = floor + 1
-    above = (keys - tl.expand_dims(step, AXIS)).to(tl.uint32, bitcast=True)
-    return tl.min(above, AXIS).to(tl.int32, bitcast=True) + step
-
-
-@triton.jit
-def _best_three(
-    view: tl.tuple,
-    known: tl.tuple,
-    Plan: tensor,
+def sweep(
+    table: tl.tuple,
+    plan: tl.tuple,
     panel: tl.tuple,
+    bounds: tl.tuple,
+    sums: tl.tuple,
+    lists: tl.tuple,
+    Log: tensor,
+    step: tensor,
+    FIRST: constexpr,
+    LAST: constexpr,
     P: constexpr,
-    FORM: constexpr,
-    BK: constexpr,
-    BD: constexpr,
-    WHOLE: constexpr,
-    AXIS: constexpr,
+    COLUMNS: constexpr,
+    TILE: constexpr,
+) -> None:
+    total = table.n if FIRST else tl.load(lists.Counts)
+    total = tl.where(tl.load(Log + PAUSED, bounds.tracked != 0, 0.0) == 0, total, 0)
+    Entry = Log + ENTRIES + step % BATCH * ENTRY
+    own = lists.Private + tl.program_id(0).to(tl.int64) * PRIVATE_LISTS * lists.room, lists.room
+    span = _even_span(total, tl.minimum(lists.room, TILE.span), TILE)
+    start, scanned = tl.program_id(0) * span, 0
+    while start < total:
+        count = 0
+        while (start < total) & (count + span <= lists.room):
+            count = _choose(bounds, lists, own, count, start, tl.minimum(start + span, total), FIRST, TILE)
+            start += tl.num_programs(0) * span
+        scanned += count
+        tl.debug_barrier()
+        _rank(table, plan, panel, lists.Staged, own, count, P, TILE)
+        tl.debug_barrier()
+        moves, pairs, crowded = _judge(table, plan, panel, bounds, lists, own, count, LAST, P, TILE)
+        tl.debug_barrier()
+        if TILE.ranks == 3:
+            moves = _recheck_pairs(table, plan, panel, bounds, own, pairs, moves, P, TILE)
+            if LAST:
+                moves = _recheck_all(table, plan, panel, bounds, own, crowded, moves, P, TILE)
+            tl.debug_barrier()
+        if moves > 0:
+            movers = _list(own, MOVER), _list(own, SOURCE), _list(own, TARGET), moves
+            move_rows(table, plan, panel, bounds.Labels, sums, movers, Entry, P, TILE.span // COLUMNS, COLUMNS)
+    if FIRST:
+        tl.atomic_add(Entry + SCANNED, tl.cast(scanned, tl.float64), scanned * bounds.tracked != 0, sem="relaxed")
+
+
+@triton.jit
+def _even_span(total: tensor, most: tensor, TILE: constexpr) -> tensor:
+    """How many rows a program takes in its turn: whole tiles, and so that all programs get about as many."""
+    turns = tl.maximum(tl.cdiv(total, tl.num_programs(0) * most), 1)
+    return tl.maximum(tl.cdiv(total, tl.num_programs(0) * turns * TILE.rows), 1) * TILE.rows
+
+
+@triton.jit
+def _list(own: tl.tuple, WHICH: constexpr) -> tensor:
+    return own[0] + WHICH * own[1]
+
+
+@triton.jit
+def _floats(own: tl.tuple, WHICH: constexpr) -> tensor:
+    return _list(own, WHICH).to(tl.pointer_type(tl.float32), bitcast=True)
+
+
+@triton.jit
+def _choose(
+    bounds: tl.tuple,
+    lists: tl.tuple,
+    own: tl.tuple,
+    count: tensor,
+    start: tensor,
+    stop: tensor,
+    FIRST: constexpr,
+    TILE: constexpr,
+) -> tensor:
+    rows = start + tl.arange(0, TILE.span)
+    chosen = rows < stop
+    if FIRST:
+        known = when(chosen, bounds.tracked)
+        leads = tl.load(bounds.Leads + rows, known, 0.0)
+        chosen &= ~(leads > tl.load(bounds.Limits + tl.load(bounds.Labels + rows, known, -1) + 1, known, INF))
+    else:
+        rows = tl.load(lists.Incoming + rows, chosen, 0)
+    places, count = append(count, chosen)
+    tl.store(_list(own, CHOSEN) + places, rows, chosen)
+    return count
+
+
+@triton.jit
+def _rank(
+    table: tl.tuple,
+    plan: tl.tuple,
+    panel: tl.tuple,
+    Staged: tensor,
+    own: tl.tuple,
+    count: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> None:
+    for at in range(0, count, TILE.rows):
+        places = at + tl.arange(0, TILE.rows)
+        view = view_of(table, plan, panel, tl.load(_list(own, CHOSEN) + tl.minimum(places, count - 1)))
+        norms, known = describe(view, plan, panel, Staged, P, TILE)
+        if TILE.ranks == 2:
+            best, second, labels = best_two(view, known, norms, plan, panel, P, TILE)
+        else:
+            best, second, third, labels, rivals = best_three(view, known, norms, plan, panel, P, TILE)
+            tl.store(_floats(own, THIRD) + places, third)
+            tl.store(_list(own, RIVAL) + places, rivals)
+        tl.store(_floats(own, NORM) + places, norms)
+        tl.store(_floats(own, BEST) + places, best)
+        tl.store(_floats(own, SECOND) + places, second)
+        tl.store(_list(own, LABEL) + places, labels)
+
+
+@triton.jit
+def _judge(
+    table: tl.tuple,
+    plan: tl.tuple,
+    panel: tl.tuple,
+    bounds: tl.tuple,
+    lists: tl.tuple,
+    own: tl.tuple,
+    count: tensor,
+    LAST: constexpr,
+    P: constexpr,
+    TILE: constexpr,
 ) -> tl.tuple:
-    """Each row's three least scores, rounded down, and the centres of the first two.
+    """Returns how many rows it listed as moved, as having two contenders, and as having more in the last stage."""
+    moves, pairs, crowded = 0, 0, 0
+    for at in range(0, count, TILE.span):
+        places = at + tl.arange(0, TILE.span)
+        live = places < count
+        rows, labels = tl.load(_list(own, CHOSEN) + places, live, 0), tl.load(_list(own, LABEL) + places, live, 0)
+        norms = tl.load(_floats(own, NORM) + places, live, 0.0)
+        best, second = tl.load(_floats(own, BEST) + places, live, 0.0), tl.load(_floats(own, SECOND) + places, live, 0.0)
+        upper = upper_distance(best, labels, norms, table.d, plan, panel, P, TILE)
+        leads = lower_distance(second, norms, table.d, plan, P, TILE) - upper
+        moves = _settle(bounds, own, moves, rows, labels, leads, live & (leads > 0))
+        doubtful = live & ~(leads > 0)
+        if TILE.ranks == 3:
+            third = tl.load(_floats(own, THIRD) + places, live, 0.0)
+            paired = doubtful & (lower_distance(third, norms, table.d, plan, P, TILE) > upper)
+            spots, pairs = append(pairs, paired)
+            tl.store(_list(own, PAIRED) + spots, places, paired)
+            doubtful &= ~paired
+        if LAST:
+            spots, crowded = append(crowded, doubtful)
+            tl.store(_list(own, CROWDED) + spots, rows, doubtful)
+        else:
+            tl.store(lists.Outgoing + reserve(lists.Counts + 1, doubtful), rows, doubtful)
+    return moves, pairs, crowded
 
-    The bits of a score order as it does. With its lane in the last of them, one integer minimum finds both.
+
+@triton.jit
+def _settle(
+    bounds: tl.tuple, own: tl.tuple, moves: tensor, rows: tensor, labels: tensor, leads: tensor, settled: tensor
+) -> tensor:
+    """Record the leads of rows whose label is known, and list those that move. Returns the length of that list.
+
+    Several warps may hold copies of one lane, so a label that is read here is not written until after a barrier.
     """
-    lanes = tl.arange(0, BK)
-    first = tl.full(view[0].shape, INF_BITS, tl.int32)
-    second, third = first, first
-    first_at, second_at = tl.zeros_like(first), tl.zeros_like(first)
-    for at in range(0, panel[4], BK):
-        found = scores(view, known, Plan, panel, at, P, FORM, BK, BD, WHOLE)
-        keys = (found.to(tl.int32, bitcast=True) & (0x7FFFFFFF - (BK - 1))) | tl.expand_dims(lanes, 1 - AXIS)
-        one = tl.min(keys, AXIS)
-        two = _next_above(keys, one, AXIS)
-        third = tl.minimum(third, _next_above(keys, two, AXIS))
-        third = tl.minimum(third, tl.minimum(tl.maximum(second, one), tl.maximum(first, two)))
-        second_at = tl.where(one < first, tl.where(two < first, at, first_at), tl.where(one < second, at, second_at))
-        second = tl.minimum(tl.minimum(second, two), tl.maximum(first, one))
-        first_at = tl.where(one < first, at, first_at)
-        first = tl.minimum(first, one)
-    labels, rivals = first_at + (first & (BK - 1)), second_at + (second & (BK - 1))
-    return _score_of(first, BK), _score_of(second, BK), _score_of(third, BK), labels, rivals
+    if bounds.tracked != 0:
+        old = tl.load(bounds.Labels + rows, settled, 0)
+        tl.store(bounds.Leads + rows, leads + tl.load(bounds.Bases + labels, settled, 0.0), settled)
+        moved = settled & (labels != old)
+        places, moves = append(moves, moved)
+        tl.store(_list(own, MOVER) + places, rows, moved)
+        tl.store(_list(own, SOURCE) + places, old, moved)
+        tl.store(_list(own, TARGET) + places, labels, moved)
+    else:
+        tl.store(bounds.Labels + rows, labels, settled)
+    return moves
 
 
 @triton.jit
-def _score_of(keys: tensor, BK: constexpr) -> tensor:
-    return (keys & -BK).to(tl.float32, bitcast=True)
+def _recheck_pairs(
+    table: tl.tuple,
+    plan: tl.tuple,
+    panel: tl.tuple,
+    bounds: tl.tuple,
+    own: tl.tuple,
+    count: tensor,
+    moves: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> tensor:
+    """Decide between two centres by their reference costs. Each thread takes one row at one of them."""
+    PAIRS: constexpr = 16 * TILE.warps
+    for at in range(0, count, PAIRS):
+        lanes = tl.arange(0, 2 * PAIRS)
+        places = tl.load(_list(own, PAIRED) + tl.minimum(at + lanes // 2, count - 1))
+        rows = tl.load(_list(own, CHOSEN) + places)
+        a, b = tl.load(_list(own, LABEL) + places), tl.load(_list(own, RIVAL) + places)
+        owners = tl.where(lanes % 2 == 0, tl.minimum(a, b), tl.maximum(a, b))
+        at_low, at_high = _sides(reference_costs(table, rows, panel.Centers, owners, plan.p, P))
+        low, high = _sides(owners)
+        live = at + tl.arange(0, PAIRS) < count
+        labels = tl.where(at_high < at_low, high, low)
+        moves = _settle(bounds, own, moves, _sides(rows)[0], labels, tl.zeros([PAIRS], tl.float32), live)
+    return moves
 
 
 @triton.jit
-def screen(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Plan: tensor, Images: tensor, High: tensor, Low: tensor, Offsets: tensor, k: tensor,
-    Labels: tensor, Leads: tensor, Bases: tensor, tracked: tensor,
-    Waiting: tensor, Later: tensor, Duels: tensor, Moves: tensor, Counts: tensor, n: tensor, stage: tensor,
-    P: constexpr, FORM: constexpr, BN: constexpr, BK: constexpr, BD: constexpr, WHOLE: constexpr, AXIS: constexpr,
-) -> None:  # fmt: skip
-    """The one assignment template: images, scores, the best three and the bounds, all in registers."""
-    count = tl.load(Counts + WAITING + stage)
-    if FORM == "split":
-        Offsets += 2 * k
-    for at in range(tl.program_id(0) * BN, count, tl.num_programs(0) * BN):
-        rows, live = listed(Waiting, count, at, BN)
-        starts, factors = locate(X, row_step, Factors, factored, rows)
-        view = starts, (factors * tl.load(Plan + SCALE)).to(X.dtype.element_ty), col_step, d
-        known, spare, margins = describe(view, Plan, P, FORM, BD, WHOLE)
-        best, second, third, labels, rivals = _best_three(
-            view, known, Plan, (Images, High, Low, Offsets, k), P, FORM, BK, BD, WHOLE, AXIS
-        )
-        most = best * (1 + BK * 2.0**-22)  # for the bits that the lane took
-        if FORM != "direct":
-            most = (most + 2 * (spare + tl.load(Offsets + k + labels))) * GROW
-        upper = root(most, tl.load(Plan + POWER), P) * (1 + tl.load(Plan + RELATIVE).to(tl.float32)) + margins
-        leads = least_distance(second, margins, Plan, P, FORM) - upper
-        sure = live & (leads > 0)
-        paired = live & ~sure & (least_distance(third, margins, Plan, P, FORM) > upper)
-        crowded = live & ~sure & ~paired
-        _settle((Labels, Leads, Bases, Moves, Counts, n, tracked), rows, labels, leads, sure)
-        if tl.max((live & ~sure).to(tl.int32), 0) > 0:
-            append_three(Duels, Counts + DUELS, n, paired, rows, labels, rivals)
-            tl.store(Later + reserve(Counts + WAITING + stage + 1, crowded), rows, crowded)
+def _sides(values: tensor) -> tl.tuple:
+    """The even lanes and the odd ones."""
+    return tl.split(tl.reshape(values, [values.shape[0] // 2, 2]))
 
 
 @triton.jit
-def duel(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Plan: tensor, Centers: tensor, Labels: tensor, Leads: tensor, Bases: tensor, tracked: tensor,
-    Duels: tensor, Moves: tensor, Counts: tensor, n: tensor, P: constexpr, BN: constexpr,
-) -> None:  # fmt: skip
-    """Decide between two centres by their reference costs."""
-    count, p = tl.load(Counts + DUELS), tl.load(Plan + POWER)
-    for at in range(tl.program_id(0) * BN, count, tl.num_programs(0) * BN):
-        rows, live = listed(Duels, count, at, BN)
-        a, b = listed(Duels + n, count, at, BN)[0], listed(Duels + 2 * n, count, at, BN)[0]
-        low, high = tl.minimum(a, b), tl.maximum(a, b)
-        starts, factors = locate(X, row_step, Factors, factored, rows)
-        at_low = reference_costs(starts, col_step, factors, Centers, low, d, p, P)
-        labels = tl.where(reference_costs(starts, col_step, factors, Centers, high, d, p, P) < at_low, high, low)
-        _settle((Labels, Leads, Bases, Moves, Counts, n, tracked), rows, labels, tl.zeros([BN], tl.float32), live)
-
-
-@triton.jit
-def exhaust(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Plan: tensor, Columns: tensor, k: tensor,
-    Labels: tensor, Leads: tensor, Bases: tensor, tracked: tensor,
-    Waiting: tensor, Moves: tensor, Counts: tensor, n: tensor, stage: tensor,
-    P: constexpr, BN: constexpr, BK: constexpr,
-) -> None:  # fmt: skip
+def _recheck_all(
+    table: tl.tuple,
+    plan: tl.tuple,
+    panel: tl.tuple,
+    bounds: tl.tuple,
+    own: tl.tuple,
+    count: tensor,
+    moves: tensor,
+    P: constexpr,
+    TILE: constexpr,
+) -> tensor:
     """Decide among all centres by their reference costs."""
-    count = tl.load(Counts + WAITING + stage)
-    for at in range(tl.program_id(0) * BN, count, tl.num_programs(0) * BN):
-        rows, live = listed(Waiting, count, at, BN)
-        starts, factors = locate(X, row_step, Factors, factored, rows)
-        best, labels = tl.full([BN], INF, tl.float64), tl.zeros([BN], tl.int32)
-        for first in range(0, k, BK):
-            owners = first + tl.arange(0, BK)
-            costs = direct_costs((starts, factors, col_step, d), Plan, Columns, first, k, P, BK)
+    for at in range(0, count, TILE.rows):
+        places = at + tl.arange(0, TILE.rows)
+        rows = tl.load(_list(own, CROWDED) + tl.minimum(places, count - 1))
+        starts, factors = locate(table, rows)
+        view = View(starts, factors, table.col_step, table.d, panel.Origin)
+        best, labels = tl.full([TILE.rows], INF, tl.float64), tl.zeros([TILE.rows], tl.int32)
+        for first in range(0, panel.k, TILE.centers):
+            owners = first + tl.arange(0, TILE.centers)
+            costs = direct_costs(view, plan.p, panel.Columns, panel.column_pitch, first, panel.k, P, TILE)
             least = tl.min(costs, 0)
-            labels = tl.where(least < best, tl.min(tl.where(costs == least[None, :], owners[:, None], k), 0), labels)
+            lowest = tl.min(tl.where(costs == least[None, :], owners[:, None], panel.k - 1), 0)
+            labels = tl.where(least < best, lowest, labels)
             best = tl.minimum(best, least)
-        _settle((Labels, Leads, Bases, Moves, Counts, n, tracked), rows, labels, tl.zeros([BN], tl.float32), live)
-
-
-@triton.jit
-def _transfer(to: tensor, back: tensor, parts: tensor, live: tensor, placed: tensor) -> None:
-    tl.atomic_add(to, parts, live & (parts != 0), sem="relaxed")
-    tl.atomic_add(back, -parts, placed & (parts != 0), sem="relaxed")
-
-
-@triton.jit
-def move(
-    X: tensor, row_step: tensor, col_step: tensor, d: tensor, Factors: tensor, factored: tensor,
-    Weights: tensor, weighted: tensor, unit_sums: tensor, Plan: tensor, Centers: tensor, k: tensor,
-    Sums: tensor, copies: tensor, Grid: tensor, limbs: tensor, weight_limbs: tensor, stride: tensor, width: tensor,
-    Labels: tensor, Moves: tensor, Counts: tensor, n: tensor, Report: tensor,
-    P: constexpr, BN: constexpr, BD: constexpr,
-) -> None:  # fmt: skip
-    """Relabel the rows that moved, and carry their parts from one cluster's sums to another's.
-
-    The parts lie on a grid, so the atomic additions are exact in any order. Programs spread over `copies` of the sums,
-    to contend less. `Report` gains the cost saved, the rows of positive weight that moved, and the rows scanned.
-    """
-    count, p = tl.load(Counts + MOVES), tl.load(Plan + POWER)
-    Sums += (tl.program_id(0) % copies).to(tl.int64) * k * width
-    gains, moved = tl.zeros([BN], tl.float64), tl.zeros([BN], tl.float64)
-    for at in range(tl.program_id(0) * BN, count, tl.num_programs(0) * BN):
-        rows, live = listed(Moves, count, at, BN)
-        old, new = listed(Moves + n, count, at, BN)[0], listed(Moves + 2 * n, count, at, BN)[0]
-        tl.store(Labels + rows, new, live)
-        placed = live & (old >= 0)
-        old, new = tl.maximum(old, 0).to(tl.int64), new.to(tl.int64)
-        to, back = Sums + new * width, Sums + old * width
-        starts, factors = locate(X, row_step, Factors, factored, rows)
-        weights = tl.load(Weights + rows, when(live, weighted), 1.0)
-        scales = tl.where(unit_sums != 0, weights * factors, weights)
-        for first in range(0, d, BD):
-            columns = first + tl.arange(0, BD)
-            values = cells(starts, col_step, columns, d).to(tl.float64)
-            compared = values * factors[:, None]
-            before = term(compared - cells(Centers + old * d, 1, columns, d), p, P)
-            after = term(compared - cells(Centers + new * d, 1, columns, d), p, P)
-            gains += tl.where(placed, tl.sum(before - after, 1) * weights, 0.0)
-            rest = values * scales[:, None]  # Past the last column it is 0, and so not added.
-            for limb in range(limbs):
-                rounder, places = tl.load(Grid + limb), (limb * stride + columns)[None, :]
-                parts = (rest + rounder) - rounder
-                _transfer(to[:, None] + places, back[:, None] + places, parts, live[:, None], placed[:, None])
-                rest -= parts
-        moved += (live & (weights != 0)).to(tl.float64)
-        for limb in range(weight_limbs):
-            rounder = tl.load(Grid + limbs + limb)
-            part = (weights + rounder) - rounder
-            _transfer(to + limbs * stride + limb, back + limbs * stride + limb, part, live, placed)
-            weights -= part
-        _transfer(to + width - 1, back + width - 1, tl.full([BN], 1.0, tl.float64), live, placed)
-    tl.atomic_add(Report, tl.sum(gains, 0), sem="relaxed")
-    tl.atomic_add(Report + 1, tl.sum(moved, 0), sem="relaxed")
-    tl.atomic_add(Report + 2, tl.load(Counts + WAITING).to(tl.float64), tl.program_id(0) == 0, sem="relaxed")
+        moves = _settle(bounds, own, moves, rows, labels, tl.zeros([TILE.rows], tl.float32), places < count)
+    return moves

@@ -1,39 +1,53 @@
 """Which screens a table goes through, and the tile that each kernel works on. None of it depends on n or k."""
 
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 from xkmeans._kernels.gpu.cuda import Specs
 
 OLDEST_ARCH = 80  # Triton gives older cards no tensor cores.
 LEAST_SHARED = 99 << 10  # what the smallest of the newer cards offer one program
-_ROOMY = 160 << 10
+_ROOMY = 200 << 10
 _WIDTHS = (4, 16, 32, 64, 128)
 STREAMED = 0  # The width of a table that is too wide for a tile of rows to stay in registers.
+PADDING = 16  # The rows of a panel's arrays are multiples of this many cells long.
 
 
-class Tile(NamedTuple):
+@dataclass(frozen=True)
+class Tile:
     """The compile-time shape of a kernel: rows, centres and columns at a time."""
 
-    BN: int
-    BK: int = 1
-    BD: int = 1
-    FORM: str = "direct"  # how a screen scores; see `scores`
+    rows: int
+    centers: int = 1
+    columns: int = 1  # for a direct screen, how many have their loads in flight together
+    form: str = "direct"  # how a screen scores; see `scores`
+    ranks: int = 3  # how many of a row's best scores a screen finds; with 3, it decides between the first two itself
+    staged: bool = False  # whether the rows' images go through scratch memory
     warps: int = 4
     stages: int = 1  # loads in flight, each with its own shared memory
+    registers: int = 255  # the most for one thread; fewer let more programs run at a time
 
     @property
-    def AXIS(self) -> int:
+    def axis(self) -> int:
         """Along which centres lie in a tile of scores, so that a thread holds many of one row's."""
-        return 0 if self.FORM == "direct" else 1
+        return 0 if self.form == "direct" else 1
+
+    @property
+    def span(self) -> int:
+        """How many entries of a list a program takes at a time: four for each thread."""
+        return 128 * self.warps
 
 
-SELECT = Tile(2048)
-DRAW = Tile(1, 16, 64)
+CENTERS = Tile(1, 8, 64)
+DECISION = Tile(1, 1024)
+FOLD = Tile(32, columns=32)
+VECTORS = Tile(1024)
 PAIRS = Tile(128)  # one row and one centre to a thread
-BALANCE = Tile(32, BD=8)
+BALANCE = Tile(32, columns=8)
 MATRIX = Tile(32, 64)
-LAST_RESORT = Tile(8, 128)  # Few rows get this far, so the threads share out the centres.
-OVERHANG = LAST_RESORT.BK  # Cells after the transposed centres, so that a direct tile loads them without a mask.
+LAST_RESORT = Tile(8, 256, 4)  # Few rows get this far, so the threads share out the centres.
+OVERHANG = LAST_RESORT.centers  # Cells after the transposed centres, so that a direct tile loads them without a mask.
 
 
 class Variant(NamedTuple):
@@ -50,28 +64,31 @@ class Variant(NamedTuple):
         return cls(single, 0.0 if p % 0.5 else float(p), width, dense)
 
     @property
-    def cells(self) -> Tile:
-        """For kernels that visit each cell once."""
-        return Tile(128, BD=4) if self.width == 4 and self.power == 2 else Tile(32, BD=16)
+    def columns(self) -> int:
+        """How many to take at a time, in kernels that visit each cell once."""
+        if self.power != 2:
+            return 16
+        return min(self.width or 64, 64)
 
     def screens(self, card: Specs) -> tuple[Tile, ...]:
         """From the fastest to the most precise. Each takes the rows that the one before could not settle."""
-        if self.width == 4:
-            return (Tile(256, 16),) if self.power else (Tile(128, 16),)
-        if self.width == 16:
-            return Tile(128, 32, 16, "split", stages=2), LAST_RESORT
-        stages = 3 if card.shared >= _ROOMY else 2
-        rows = 128 if self.single and self.dense else 64  # Others take more registers to load.
-        if self.width == STREAMED:
-            columns = 32 if self.dense else 16
-            return Tile(rows, 128, columns, "half", 8, stages), Tile(64, 64, columns, "split", 4, 2), LAST_RESORT
-        rows, warps = (rows, 8) if self.width == 128 else (64, 4)
-        return (
-            Tile(rows, 64, self.width, "half", warps, stages),
-            Tile(64, 32, self.width, "split", warps, 2),
-            LAST_RESORT,
-        )
+        last_resort = LAST_RESORT if self.power else replace(LAST_RESORT, centers=128, columns=1)  # `pow` is large.
+        return (*_screens(self, card.shared >= _ROOMY), last_resort)
 
     def seeding(self, card: Specs) -> Tile:
         """The most precise screen that is made for many rows."""
-        return [tile for tile in self.screens(card) if tile != LAST_RESORT][-1]
+        return self.screens(card)[-2]
+
+
+@cache
+def _screens(variant: Variant, roomy: bool) -> tuple[Tile, ...]:
+    width = variant.width
+    if width == 4:
+        return (Tile(256 if variant.power else 128, 16, ranks=2),)
+    if width == STREAMED:
+        first = Tile(128, 128, 64, "half", staged=True, warps=8, stages=3 if roomy else 2)
+        return first, Tile(64, 64, 64, "split", staged=True, stages=2)
+    second = Tile(64, 32, width, "split", warps=4, stages=2)
+    if width <= 32:
+        return Tile(128, 32, width, "half", 2, stages=2), second
+    return Tile(128, 64, width, "half", 2, warps=8, stages=3), second

@@ -10,14 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Space, to_host
+from xkmeans._base.arrays import HOST, Array, Space, to_host
 from xkmeans._base.exact import grid_for
 from xkmeans._base.metrics import Metric, inverse_lengths
-from xkmeans._kernels.contract import SPREAD, Block, Kernels, Layout, Probe, Tally
+from xkmeans._kernels.contract import SPREAD, Block, Course, Kernels, Layout, Probe, Progress, Tally
 from xkmeans._kernels.gpu import cuda
 from xkmeans._kernels.gpu.card import Card
 from xkmeans._kernels.gpu.kernels import TritonKernels
 from xkmeans._kernels.gpu.tiles import Variant
+from xkmeans._kernels.lottery import Lottery
 from xkmeans._kernels.portable import PortableKernels
 
 _ROWS, _CENTERS, _STREAMED_COLUMNS = 300, 133, 168  # Each is more than a tile, and no multiple of one.
@@ -99,9 +100,28 @@ def _outcomes(kernels: Kernels, space: Space, variant: Variant) -> dict[str, np.
     found["distances"] = kernels.distances(block, centers[10:20, :], np.float64)
     found["extent"] = np.array(kernels.extent(block))
     found["gains"] = np.array(sum(tally.gains))
+    found["runners-up"] = kernels.runners_up(block, centers, labels, space.put(np.linspace(0.9, 1, _CENTERS)))
+    found["positions"] = np.stack([to_host(kernels.positions(space.put(start.astype(each)))) for each in ("f4", "f8")])
+    values = space.put(np.geomspace(1e-20, 1, _ROWS))
+    found["totals"] = np.array(float(kernels.total(values, block.weights)))
+    found["draws"] = kernels.drawn(Lottery(1 << 61, space.put(np.full(_CENTERS, 0.3)), 0.5, labels, values, block.weights))
+    found["steps"] = _two_steps(kernels, replace(block, marks=None), layout, centers[20:22, :])
     if kernels.metric.p != 2:
         found |= _balance(kernels, block, start)
     return {name: to_host(values) for name, values in found.items()}
+
+
+def _two_steps(kernels: Kernels, block: Block, layout: Layout, centers: Array) -> np.ndarray:
+    """The sums after two of Lloyd's steps, which the kernels take by themselves if they can."""
+    tally, metric = Tally.empty(layout, 2, block.space), kernels.metric
+    kernels.assign(block, centers, tally)
+    if metric.p != 2 or not metric.descends:
+        return to_host(tally.table)
+    if kernels.descend(block, tally, Progress(centers, centers, None, [], 0), Course(2, 0, 0, lambda _: 0, None)) is None:
+        for _ in range(2):
+            means = tally.sums() / tally.weights()[:, None]
+            kernels.assign(block, metric.positions(metric.positions(means, np), np), tally)
+    return np.append(to_host(tally.table), to_host(block.marked.centers))
 
 
 def _balance(kernels: Kernels, block: Block, pivots: np.ndarray) -> dict[str, np.ndarray]:
