@@ -8,7 +8,7 @@
   operations    other inputs, metrics, scores and choose_k, small tables, memory, threads and start-up
   command-line  the command line, as whole processes
   large         streaming, Dask and mini-batches
-  gpu           parity tests and timings on a GPU
+  gpu           parity tests and timings on a GPU; without one, counts of launches and reads
 
 Each suite has its own --help.
 """

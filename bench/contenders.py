@@ -75,9 +75,9 @@ def _fastkmeanspp(X, start, metric):
     return run
 
 
-def flashlib_lloyd(rows, start, steps):
+def flashlib_lloyd(rows, start, steps, metric="euclidean"):
     """It overwrites its start, so it gets a copy."""
-    options = {"max_iters": steps, "tol": 0.0, "init_centroids": start[None].clone()}
+    options = {"max_iters": steps, "tol": 0.0, "metric": metric, "init_centroids": start[None].clone()}
     _, centers, taken = import_module("flashlib").flash_kmeans(rows, len(start), **options)
     return to_host(centers).reshape(start.shape), int(taken)
 

@@ -19,10 +19,10 @@ from xkmeans._kernels.gpu import cuda
 COUNTS = Counter()
 CARD = {"name": b"stand-in", "major": 9, "minor": 0, "sharedMemPerBlockOptin": 227 << 10, "multiProcessorCount": 1}
 
-_NO_LAUNCH = "broadcast_to broadcast_arrays expand_dims moveaxis squeeze swapaxes transpose".split()
-_ONLY_COPY = "ascontiguousarray copy take where".split()  # They move bits, and so flush nothing.
-_ON_HOST = "can_cast finfo iinfo isdtype issubdtype result_type".split()
-_NOT_IN_CUPY = "matrix_transpose vecdot".split()
+_NO_LAUNCH = ["broadcast_to", "broadcast_arrays", "expand_dims", "moveaxis", "squeeze", "swapaxes", "transpose"]
+_ONLY_COPY = ["ascontiguousarray", "copy", "take", "where"]  # They move bits, and so flush nothing.
+_ON_HOST = ["can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "result_type"]
+_NOT_IN_CUPY = ["matrix_transpose", "vecdot"]
 # The launches and reads of those that take several. A sort waits for its scratch memory, and a selection for its size.
 _COSTS = {"nonzero": (3, 1), "sort": (2, 1), "argsort": (3, 1), "cumsum": (2, 0), "count_nonzero": (1, 0)}
 _MOST_POISONED = 1 << 24  # bytes; larger arrays stay untouched, so that they take no memory
@@ -174,14 +174,14 @@ def _restored(host):
     return ndarray(host)
 
 
-for _name in "shape dtype ndim size strides itemsize nbytes flags".split():
+for _name in ["shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "flags"]:
     setattr(ndarray, _name, property(operator.attrgetter(f"host.{_name}")))
-for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split():
+for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift", "matmul"]:
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _kernel(_function))
     setattr(ndarray, f"__r{_name}__", _kernel(lambda a, b, function=_function: function(b, a)))
     setattr(ndarray, f"__i{_name}__", _in_place(_function))
-for _name in "lt le gt ge eq ne neg abs invert".split():
+for _name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"]:
     setattr(ndarray, f"__{_name}__", _kernel(getattr(operator, _name)))
 
 
@@ -233,7 +233,9 @@ def _modules():
         theirs = getattr(np, part)
         members[part] = _module(f"cupy.{part}", **{name: getattr(theirs, name) for name in theirs.__all__})
     cupy = _module("cupy", __version__="14.2.0", **members)
-    return {each.__name__: each for each in (cupy, calls, cupy.linalg, cupy.fft, _module("cupy.cuda.device", Device=Device))}
+    return {
+        each.__name__: each for each in (cupy, calls, cupy.linalg, cupy.fft, _module("cupy.cuda.device", Device=Device))
+    }
 
 
 @contextmanager

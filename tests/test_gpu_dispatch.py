@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -206,14 +207,15 @@ def test_the_device_is_current_for_the_whole_call_and_no_longer(card, monkeypatc
     assert events.count("enter") == events.count("leave") > 0
 
 
-def run(script, *arguments):
+def run(*arguments):
     pytest.importorskip("triton")
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    done = subprocess.run([sys.executable, ROOT / script, *arguments], env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_real_cards():
     reports = [json.loads(line) for line in run("tests/compile_for_cards.py").splitlines()]
     assert len({report["kernel"] for report in reports}) == 13
@@ -222,8 +224,16 @@ def test_the_kernels_compile_for_real_cards():
 
 @pytest.mark.skipif(REAL, reason="the benchmark itself runs there")
 def test_the_benchmark_runs_in_its_tiny_mode(tmp_path):
-    run("bench/gpu.py", "--tiny", "--no-parity", "--out", tmp_path / "gpu.json")
+    said = run("-m", "bench", "gpu", "--tiny", "--no-parity", "--out", tmp_path / "gpu.json")
+    assert ("flashlib is not installed" in said) == (find_spec("flashlib") is None)
     rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
     assert not [row for row in rows if "error" in row]
-    assert {row["case"].split()[0] for row in rows} == {"ceilings", "lloyd", "pass", "fit"}
-    assert [row["same_labels"] for row in rows if "same_labels" in row] == [True, True]
+    assert {row["case"].split()[0] for row in rows} == {"ceilings", "lloyd", "pass", "small", "fit", "index"}
+    assert [row["same_labels"] for row in rows if "same_labels" in row] == [True] * 4
+
+
+def test_the_benchmark_names_a_module_that_it_cannot_start_without():
+    code = "import runpy, sys; sys.modules['platformdirs'] = None; runpy.run_module('bench', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", code, "gpu", "--count"], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("This needs platformdirs")

@@ -13,10 +13,12 @@ from sklearn.metrics import silhouette_samples
 import oracle
 import xkmeans
 from xkmeans._base.arrays import HOST, space_of, to_host
+from xkmeans._base.exact import Total
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import SPREAD, Block, Probe, Tally
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._kernels.gpu.tiles import Variant
+from xkmeans._kernels.lottery import Lottery
 from xkmeans._kernels.portable import PortableKernels
 from xkmeans._rows.survey import survey_block
 
@@ -263,6 +265,51 @@ def test_balance(gpu, p, room, monkeypatch):
     np.testing.assert_allclose(ours.table[SPREAD], theirs.table[SPREAD], rtol=1e-12)
     np.testing.assert_array_equal(ours.weights, theirs.weights)
     assert ours.listed is None if room else sorted(ours.listed.tolist()) == sorted(theirs.listed.tolist())
+
+
+@pytest.mark.parametrize(
+    ("d", "metric"), [(3, EUCLIDEAN), (32, EUCLIDEAN), (132, Metric.named("cosine")), (8, Metric.named("manhattan"))]
+)
+def test_runners_up(gpu, d, metric, monkeypatch):
+    X, discounts = oracle.blobs(100, d, 6, dtype="f4"), np.random.default_rng(0).choice([0.5, 0.9, 1], 70)
+    centers, discounts[-2:] = metric.positions(X[[*range(68), 0, 0]].astype("f8"), np), discounts[0]
+    costs = oracle.costs(X, centers, metric.name)
+    labels, others = costs.argmin(1).astype("i4"), costs * discounts
+    others[np.arange(100), labels] = np.inf
+    left, portable = [], PortableKernels.runners_up
+    monkeypatch.setattr(PortableKernels, "runners_up", lambda *given: left.append(given[1].n) or portable(*given))
+    with tuned(gpu, metric) as kernels:
+        found = kernels.runners_up(surveyed(kernels, gpu, X)[0], *map(gpu.put, (centers, labels, discounts)))
+    np.testing.assert_array_equal(to_host(found), others.argmin(1))
+    assert 0 < sum(left) < 30  # the rows whose runner-up is one of three equal centres
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32), st.integers(1, 3000), st.integers(-330, 250), st.integers(0, 40))
+def test_totals_and_draws(gpu, seed, n, low, span):
+    rng = np.random.default_rng(seed)
+    values, weights = np.sort(10.0 ** rng.uniform(low, low + span, n)) * (rng.random(n) < 0.9), rng.random(n)
+    vectors = rng.random(3), rng.integers(3, size=n, dtype="i4"), rng.random(n), weights
+    first = int(rng.integers(1 << 62)) | (1 << 31) - 100  # so that the low half of an index overflows
+
+    def drawn(kernels, space):
+        rates, *per_row = map(space.put, vectors)
+        return to_host(kernels.drawn(Lottery(first, rates, 0.3, *per_row)))
+
+    with tuned(gpu) as kernels:
+        surveyed(kernels, gpu, np.ones((1, 3), "f4"))
+        assert float(kernels.total(gpu.put(values), gpu.put(weights))) == float(Total.of(values * weights))
+        np.testing.assert_array_equal(drawn(kernels, gpu), drawn(PortableKernels(EUCLIDEAN, HOST), HOST))
+
+
+@pytest.mark.parametrize("d", [3, 32])
+@pytest.mark.parametrize("scale", [1e-30, 1e3, 1e12, 1e30])
+def test_predicting_with_centres_of_another_scale(gpu, d, scale):
+    X = oracle.blobs(40, d, 3, dtype="f4")
+    centers = X[:9] * np.array([[1], [1], *[[scale]] * 7])
+    with tuned(gpu) as kernels:
+        labels = kernels.nearest(surveyed(kernels, gpu, X)[0], gpu.put(centers))
+    np.testing.assert_array_equal(to_host(labels), oracle.nearest(X, centers))
 
 
 def assert_same_fit(ours, theirs):

@@ -97,7 +97,9 @@ def test_all_passes_copy_on_one_stream_for_each_gpu(gpu, monkeypatch):
     assert cupy.cuda.Stream.call_count == 2
 
 
-@pytest.mark.parametrize("view", [np.asarray, np.asfortranarray, lambda X: X[::-2, 1:], lambda X: X[:, 0], lambda X: X[:0]])
+@pytest.mark.parametrize(
+    "view", [np.asarray, np.asfortranarray, lambda X: X[::-2, 1:], lambda X: X[:, 0], lambda X: X[:0]]
+)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_any_array_goes_up_whole_in_slabs(xp, view, dtype, monkeypatch):
     monkeypatch.setattr(quirks, "_UPLOAD_BYTES", 7000)

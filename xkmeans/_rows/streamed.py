@@ -52,7 +52,14 @@ class StreamedRows(Rows):
     """A `Source` on the host, whose blocks visit the kernels' space in turn. Per-row state stays on the host."""
 
     def __init__(
-        self, source: Source, route: Route, engine: Engine, kernels: Kernels, weights: np.ndarray | None, budget: int, home: Space
+        self,
+        source: Source,
+        route: Route,
+        engine: Engine,
+        kernels: Kernels,
+        weights: np.ndarray | None,
+        budget: int,
+        home: Space,
     ) -> None:
         self.n, self.d, self.dtype, self.columns = source.n, source.d, float_type(source), column_names(source)
         self.home, self.engine, self.space, self.kernels = home, engine, route.space, kernels

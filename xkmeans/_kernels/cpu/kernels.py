@@ -7,7 +7,18 @@ import numpy as np
 from xkmeans._base.arrays import HOST, Array, aligned_zeros, to_host
 from xkmeans._base.exact import POSITIONS, Total
 from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import SUM_LANES, Balance, Block, Course, Probe, Progress, Tally, add_balances, blank_balance, most_listed
+from xkmeans._kernels.contract import (
+    SUM_LANES,
+    Balance,
+    Block,
+    Course,
+    Probe,
+    Progress,
+    Tally,
+    add_balances,
+    blank_balance,
+    most_listed,
+)
 from xkmeans._kernels.cpu import balance, pairs, passes, prepare, sweep, vectors
 from xkmeans._kernels.cpu.assigning import Assigner
 from xkmeans._kernels.cpu.compiling import EntryPoints

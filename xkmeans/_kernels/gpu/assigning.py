@@ -75,7 +75,12 @@ class Assigner:
         metric, size = launcher.metric, k * layout.width
         opening = {"Terms": screening.terms, "Clusters": marks.clusters, "Limits": limits, "Bases": bases, "k": k}
         opening |= {"n": float(block.n), "share": float(marks.share), "p": metric.p}
-        opening |= {"may_pause": 0, "least_shift": 0.0, "least_gain": 0.0, "underflow": metric.root(self.d * LEAST_TERM)}
+        opening |= {
+            "may_pause": 0,
+            "least_shift": 0.0,
+            "least_gain": 0.0,
+            "underflow": metric.root(self.d * LEAST_TERM),
+        }
         self.open_step = launcher.bind(updates.open_step, 1, tiles.DECISION, screening.arguments | opening)
         self.fold = None
         if self.sums.copies > 1:

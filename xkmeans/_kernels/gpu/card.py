@@ -89,7 +89,9 @@ class _ConstantTile:
 class Launch:
     """A kernel bound to its arguments. Calling it queues the kernel, after replacing the arguments that are named."""
 
-    def __init__(self, function: Any, programs: int, stream: int, leaves: list[tuple[Any, str, Any]], spare: int) -> None:
+    def __init__(
+        self, function: Any, programs: int, stream: int, leaves: list[tuple[Any, str, Any]], spare: int
+    ) -> None:
         self._held = [value for _, _, value in leaves]  # Keeps the arrays alive.
         self._places = {name: place for place, (path, name, _) in enumerate(leaves) if len(path) == 1}
         cells = (ctypes.c_int64 * (len(leaves) + spare))()  # One for each parameter; an int32 is its low half.

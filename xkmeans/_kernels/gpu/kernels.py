@@ -26,7 +26,7 @@ from xkmeans._kernels.gpu import assigning, launching, passes, tiles, updates, v
 from xkmeans._kernels.gpu.card import Arguments, Card
 from xkmeans._kernels.gpu.device import DeviceKernels
 from xkmeans._kernels.gpu.launching import Launcher, Screening
-from xkmeans._kernels.gpu.tiles import Tile, Variant
+from xkmeans._kernels.gpu.tiles import Variant
 from xkmeans._kernels.lottery import Lottery
 from xkmeans._kernels.portable import len_of
 from xkmeans._kernels.screen import Screen, plan_screen, uncentred_screen
@@ -51,7 +51,7 @@ class TritonKernels(DeviceKernels):
         if not self._serves(block):
             return super().extent(block)
         launcher, unit, found = self.launcher, self.metric.unit_rows, []
-        tile = Tile(128, columns=min(16, launcher.variant_of(block.X).columns))
+        tile = replace(tiles.EXTENT, columns=min(tiles.EXTENT.columns, launcher.variant_of(block.X).columns))
         factors = launcher.empty(block.n if unit else 1, "float64")
         for slab in slices(block.n, launching.MOST_ROWS):
             arguments = launcher.rows(block, slab) | {"Factors": factors[slab] if unit else factors, "unit": int(unit)}
@@ -69,7 +69,12 @@ class TritonKernels(DeviceKernels):
         if not self._trusted or space_of(centers).name != self.space.name:
             return self.space.put(self.metric.positions(to_host(centers).astype(np.float64), np))
         arguments = {"Centers": launcher.packed(centers, "float32" if centers.dtype == xp.float32 else "float64")}
-        arguments |= {"Positions": launcher.empty((k, d), "float64"), "k": k, "d": d, "unit": int(self.metric.unit_rows)}
+        arguments |= {
+            "Positions": launcher.empty((k, d), "float64"),
+            "k": k,
+            "d": d,
+            "unit": int(self.metric.unit_rows),
+        }
         launcher.bind(updates.find_positions, -(-k // tiles.CENTERS.centers), tiles.CENTERS, arguments)()
         return arguments["Positions"]
 
@@ -116,7 +121,10 @@ class TritonKernels(DeviceKernels):
         if isinstance(which, slice):
             arguments = launcher.rows(block, which) | {"Which": launcher.absent("int64"), "picked": 0}
         else:
-            arguments = launcher.rows(block, slice(0, block.n)) | {"Which": launcher.packed(which, "int64"), "picked": 1}
+            arguments = launcher.rows(block, slice(0, block.n)) | {
+                "Which": launcher.packed(which, "int64"),
+                "picked": 1,
+            }
         arguments |= {"Centers": launcher.packed(centers, "float64"), "Labels": launcher.packed(labels, "int32")}
         arguments |= {"Costs": launcher.empty(count, "float64"), "count": count}
         launcher.bind(passes.pair_costs, -(-count // tiles.PAIRS.rows), tiles.PAIRS, arguments)()
@@ -129,7 +137,11 @@ class TritonKernels(DeviceKernels):
         digits = self.space.zeros(POSITIONS, self.space.xp.int64)
         for slab in slices(n, launching.MOST_ROWS):
             arguments = dict(zip(("Weights", "weighted"), launcher.optional(weights, slab), strict=True))
-            arguments |= {"Values": launcher.packed(values[slab], "float64"), "Digits": digits, "n": slab.stop - slab.start}
+            arguments |= {
+                "Values": launcher.packed(values[slab], "float64"),
+                "Digits": digits,
+                "n": slab.stop - slab.start,
+            }
             launcher.work_through(vectors.add_digits, arguments["n"], tiles.VECTORS, arguments)
         return Total.of_vector(to_host(digits))
 

@@ -100,7 +100,9 @@ class Screening:
         self.arguments = {"plan": plan, "panel": self.panel, "Log": self.log, "step": 0}
         own = {"Positions": self.panel.Centers, "Before": self.panel.Centers, "Drifts": self.terms, "d": d}
         own |= {"Counts": self.counts, "largest": float(block.largest), "SINGLE": variant.single, "P": variant.power}
-        self.draw = launcher.bind(panel.draw_centers, padded_k // tiles.CENTERS.centers, tiles.CENTERS, self.arguments | own)
+        self.draw = launcher.bind(
+            panel.draw_centers, padded_k // tiles.CENTERS.centers, tiles.CENTERS, self.arguments | own
+        )
 
     def staged_cells(self, tile: Tile, programs: int) -> int:
         """The float16 scratch memory that programs of a screen need."""

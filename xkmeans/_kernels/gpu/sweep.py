@@ -158,7 +158,10 @@ def _judge(
         live = places < count
         rows, labels = tl.load(_list(own, CHOSEN) + places, live, 0), tl.load(_list(own, LABEL) + places, live, 0)
         norms = tl.load(_floats(own, NORM) + places, live, 0.0)
-        best, second = tl.load(_floats(own, BEST) + places, live, 0.0), tl.load(_floats(own, SECOND) + places, live, 0.0)
+        best, second = (
+            tl.load(_floats(own, BEST) + places, live, 0.0),
+            tl.load(_floats(own, SECOND) + places, live, 0.0),
+        )
         upper = upper_distance(best, labels, norms, table.d, plan, panel, P, TILE)
         leads = lower_distance(second, norms, table.d, plan, P, TILE) - upper
         moves = _settle(bounds, own, moves, rows, labels, leads, live & (leads > 0))

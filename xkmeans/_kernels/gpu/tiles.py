@@ -42,6 +42,7 @@ class Tile:
 CENTERS = Tile(1, 8, 64)
 DECISION = Tile(1, 1024)
 FOLD = Tile(32, columns=32)
+EXTENT = Tile(128, columns=16)
 VECTORS = Tile(1024)
 PAIRS = Tile(128)  # one row and one centre to a thread
 BALANCE = Tile(32, columns=8)

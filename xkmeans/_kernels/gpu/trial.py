@@ -104,7 +104,9 @@ def _outcomes(kernels: Kernels, space: Space, variant: Variant) -> dict[str, np.
     found["positions"] = np.stack([to_host(kernels.positions(space.put(start.astype(each)))) for each in ("f4", "f8")])
     values = space.put(np.geomspace(1e-20, 1, _ROWS))
     found["totals"] = np.array(float(kernels.total(values, block.weights)))
-    found["draws"] = kernels.drawn(Lottery(1 << 61, space.put(np.full(_CENTERS, 0.3)), 0.5, labels, values, block.weights))
+    found["draws"] = kernels.drawn(
+        Lottery(1 << 61, space.put(np.full(_CENTERS, 0.3)), 0.5, labels, values, block.weights)
+    )
     found["steps"] = _two_steps(kernels, replace(block, marks=None), layout, centers[20:22, :])
     if kernels.metric.p != 2:
         found |= _balance(kernels, block, start)
@@ -117,7 +119,10 @@ def _two_steps(kernels: Kernels, block: Block, layout: Layout, centers: Array) -
     kernels.assign(block, centers, tally)
     if metric.p != 2 or not metric.descends:
         return to_host(tally.table)
-    if kernels.descend(block, tally, Progress(centers, centers, None, [], 0), Course(2, 0, 0, lambda _: 0, None)) is None:
+    if (
+        kernels.descend(block, tally, Progress(centers, centers, None, [], 0), Course(2, 0, 0, lambda _: 0, None))
+        is None
+    ):
         for _ in range(2):
             means = tally.sums() / tally.weights()[:, None]
             kernels.assign(block, metric.positions(metric.positions(means, np), np), tally)

@@ -155,7 +155,9 @@ def open_step(
     if goes_on:
         places = tl.arange(0, ENTRY)
         tl.store(Log + ENTRIES + step % BATCH * ENTRY + places, tl.where(places == UPDATE_GAIN, gain, 0.0))
-        stale_ratio = tl.where(share > NEARLY_ALL, tl.full([], STALE_SOON, tl.float64), tl.full([], STALE_LATE, tl.float64))
+        stale_ratio = tl.where(
+            share > NEARLY_ALL, tl.full([], STALE_SOON, tl.float64), tl.full([], STALE_LATE, tl.float64)
+        )
         _wear_down(Terms + DRIFT * k, Clusters, Limits, Bases, k, stale_ratio, p, underflow, TILE)
 
 
