@@ -27,7 +27,7 @@ pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
 
 ON_GPU, ON_CPU = {"backend": "cupy", "kernels": "tuned"}, {"kernels": "portable"}
-NOISE = np.random.default_rng(0).normal(size=(400, 3))  # A descent on it takes many steps.
+NOISE = np.random.default_rng(1).normal(size=(400, 3))  # A descent on it takes many steps.
 
 
 @pytest.fixture(scope="module", autouse=True)
