@@ -85,11 +85,13 @@ class Variant(NamedTuple):
 def _screens(variant: Variant, roomy: bool) -> tuple[Tile, ...]:
     width = variant.width
     if width == 4:
-        return (Tile(256 if variant.power else 128, 16, ranks=2),)
+        return (Tile(256, 8, ranks=2, registers=96) if variant.power == 2 else Tile(256 if variant.power else 128, 16, ranks=2),)
     if width == STREAMED:
-        first = Tile(128, 128, 64, "half", staged=True, warps=8, stages=3 if roomy else 2)
+        first = Tile(128, 128, 64, "half", staged=True, warps=8, stages=4 if roomy else 2)
         return first, Tile(64, 64, 64, "split", staged=True, stages=2)
     second = Tile(64, 32, width, "split", warps=4, stages=2)
-    if width <= 32:
-        return Tile(128, 32, width, "half", 2, stages=2), second
-    return Tile(128, 64, width, "half", 2, warps=8, stages=3), second
+    if width == 16:
+        return Tile(128, 16, width, "half", 2, registers=128), second
+    if width == 32:
+        return Tile(128, 32, width, "half", 2, stages=3, registers=168), second
+    return Tile(64, 64, width, "half", 2, stages=3, registers=168), second
