@@ -85,10 +85,18 @@ def _truncating_dot(a, b, total, *_):
     return interpreter.TensorHandle(sums.astype(np.float32), tl.float32)
 
 
+def _widened(factor):
+    """The interpreter would multiply the bits of a bfloat16 as an integer."""
+    if factor.dtype != tl.bfloat16:
+        return factor
+    return interpreter.TensorHandle((factor.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+
 class InterpretedCard(Card):
     def __init__(self, specs, truncating=False):
         super().__init__(specs)
-        self.dot = _truncating_dot if truncating else BUILDER.create_dot
+        dot = _truncating_dot if truncating else BUILDER.create_dot
+        self.dot = lambda a, b, *rest: dot(_widened(a), _widened(b), *rest)
 
     def attach(self, space):
         pass

@@ -6,7 +6,7 @@ from typing import Any
 from xkmeans._base.arrays import Array, Space
 from xkmeans._base.metrics import Metric
 from xkmeans._kernels.contract import Block
-from xkmeans._kernels.gpu import panel, records, tiles, updates
+from xkmeans._kernels.gpu import panel, records, scores, tiles, updates
 from xkmeans._kernels.gpu.card import Arguments, Card, is_dense, steps
 from xkmeans._kernels.gpu.records import Panel, Plan, Table
 from xkmeans._kernels.gpu.tiles import Tile, Variant
@@ -88,6 +88,7 @@ class Screening:
             Images=empty(transposed, "float32"),
             High=empty((padded_k, pitch), "float16"),
             Low=empty((padded_k, pitch), "float16"),
+            Addends=empty((2, padded_k, scores.ADDENDS.value), "int16"),
             Offsets=empty((4, padded_k), "float32"),
             k=k,
             padded_k=padded_k,

@@ -6,7 +6,7 @@ from triton.language import constexpr, tensor
 
 from xkmeans._kernels.gpu.records import PAUSED
 from xkmeans._kernels.gpu.rows import INF, cells, term, when
-from xkmeans._kernels.gpu.scores import OFFSET_SLACK, SHRINK, UNIT, halves, lost_share
+from xkmeans._kernels.gpu.scores import ADDENDS, OFFSET_SLACK, SHRINK, UNIT, addends, halves, lost_share
 
 HALF_MAX = constexpr(65504.0)
 HALF_LEAST_NORMAL = constexpr(2.0**-14)
@@ -58,15 +58,14 @@ def draw_centers(
             shrunk = images * SHRINK
             high, low = halves(tl.minimum(tl.maximum(shrunk, -HALF_MAX), HALF_MAX))
             along = owners.to(tl.int64)[:, None] * panel.pitch + columns[None, :]
-            tl.store(panel.High + along, high, (columns < panel.pitch)[None, :])
-            tl.store(panel.Low + along, low, (columns < panel.pitch)[None, :])
+            tl.store(panel.High + along, -high, (columns < panel.pitch)[None, :])
+            tl.store(panel.Low + along, -low, (columns < panel.pitch)[None, :])
             lost = shrunk.to(tl.float64) - high.to(tl.float64)
             norms += _squares(shrunk.to(tl.float64))
             half_lost += _squares(lost)
             split_lost += _squares(lost - low.to(tl.float64))
-        places = panel.Offsets + owners
-        _store_offsets(places, panel.padded_k, live, norms, half_lost, d, "half")
-        _store_offsets(places + 2 * panel.padded_k, panel.padded_k, live, norms, split_lost, d, "split")
+        _store_offsets(panel, owners, norms, half_lost, d, "half")
+        _store_offsets(panel, owners, norms, split_lost, d, "split")
         tl.store(Drifts + owners, drifts, live)
         if is_first != 0:
             tl.store(Counts + tl.arange(0, COUNTS), 0)
@@ -103,13 +102,16 @@ def _median_of_three(Positions: tensor, columns: tensor, k: tensor, d: tensor, F
 
 
 @triton.jit
-def _store_offsets(
-    places: tensor, apart: tensor, live: tensor, norms: tensor, lost: tensor, d: tensor, FORM: constexpr
-) -> None:
+def _store_offsets(panel: tl.tuple, owners: tensor, norms: tensor, lost: tensor, d: tensor, FORM: constexpr) -> None:
     """Offsets and error weights, as `scores` derives them. A centre too far off for float32 is always in doubt."""
     length, lost = tl.sqrt(norms), tl.sqrt(lost)
     kappa = (3 * d + 32).to(tl.float64) * UNIT
     weights = 2 * (lost_share(FORM) * length + lost + kappa * (length + lost + HALF_LEAST_NORMAL))
     is_near = norms < 2.0**120
-    tl.store(places, tl.where(live, tl.where(is_near, norms * (1 - OFFSET_SLACK), 0.0), INF).to(tl.float32))
-    tl.store(places + apart, tl.where(is_near, weights, INF).to(tl.float32))
+    offsets = tl.where(owners < panel.k, tl.where(is_near, norms * (1 - OFFSET_SLACK), 0.0), INF).to(tl.float32)
+    weights = tl.where(is_near, weights, INF).to(tl.float32)
+    earlier = 0 if FORM == "half" else panel.padded_k
+    tl.store(panel.Offsets + 2 * earlier + owners, offsets)
+    tl.store(panel.Offsets + 2 * earlier + panel.padded_k + owners, weights)
+    places = (earlier + owners)[:, None] * ADDENDS + tl.arange(0, ADDENDS)[None, :]
+    tl.store(panel.Addends + places, addends(offsets, -weights / 2, 1))

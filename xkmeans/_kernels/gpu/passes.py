@@ -103,7 +103,7 @@ def flag_closer(
         reach = tl.expand_dims(tl.load(Reach + rows).to(tl.float32), TILE.axis)
         norms, along = tl.expand_dims(norms, TILE.axis), tl.expand_dims(places, TILE.axis)
         for first in range(0, panel.k, TILE.centers):
-            costs = least_costs(scores(view, known, plan, panel, first, P, TILE), norms, table.d, TILE)
+            costs = least_costs(scores(view, known, plan, panel, first, P, TILE), TILE)
             near = ~(lower_distance(costs, norms, table.d, plan, P, TILE) > reach)
             owners = tl.expand_dims(first + tl.arange(0, TILE.centers), 1 - TILE.axis)
             inside = (along < table.n) & (owners < panel.k)
@@ -133,8 +133,7 @@ def screen_runners_up(
         second, labels = best, tl.zeros([TILE.rows], tl.int32)
         for first in range(0, panel.k, TILE.centers):
             owners = tl.expand_dims(first + tl.arange(0, TILE.centers), 1 - TILE.axis)
-            found = scores(view, known, plan, panel, first, P, TILE)
-            costs = least_costs(found, tl.expand_dims(norms, TILE.axis), table.d, TILE)
+            costs = least_costs(scores(view, known, plan, panel, first, P, TILE), TILE)
             discounts = tl.load(Discounts + owners, owners < panel.k, 1.0).to(tl.float32)
             costs = tl.where(owners == barred, INF, costs * discounts)
             least = tl.min(costs, TILE.axis)

@@ -1,58 +1,60 @@
-"""Finding the least scores of a tile of rows, over all centres. This costs as much as the scores of narrow rows do."""
+"""Finding the least scores of a tile of rows, over all centres. This costs more than the scores of narrow rows do.
+
+A score's *key* is its bits as an integer, of which recent cards take the least of three in one instruction. Keys order
+as their scores do, except among the negative ones, which all stand for a cost of 0.
+"""
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from xkmeans._kernels.gpu.rows import INF
 from xkmeans._kernels.gpu.scores import View, least_costs, scores
 
 INF_BITS = constexpr(0x7F800000)
+THREADS = constexpr(4)  # that hold the scores of one row, as tensor cores deal them out
 
 
 @triton.jit
-def best_two(
-    view: View, known: tl.tuple, norms: tensor, plan: tl.tuple, panel: tl.tuple, P: constexpr, TILE: constexpr
-) -> tl.tuple:
-    """Each row's two `least_costs`, and the centre of the first, for two minima a score.
+def best_two(view: View, known: tl.tuple, plan: tl.tuple, panel: tl.tuple, P: constexpr, TILE: constexpr) -> tl.tuple:
+    """Each row's two `least_costs`, rounded down, and the centre of the first, from scores of the tensor cores.
 
-    Keep the least score of each tile of centres, and of each lane across the tiles. The best centre lies in the best
-    tile and the best lane. The second differs from it in one of those, so it is the second of the tiles or the lanes.
+    A tile's centres come in pairs. Keep the least key of each *lane*, which is one pair's place in every tile, and of
+    each *group*, which is a tile's even or odd centres that one thread holds. The best centre lies in the best lane and
+    the best group. The second differs from it in one of those, so it is the second of the lanes or of the groups.
     """
-    lanes = tl.expand_dims(tl.arange(0, TILE.centers), 1 - TILE.axis)
-    first = tl.full([TILE.rows], INF, tl.float32)
-    second, first_at = first, tl.zeros([TILE.rows], tl.int32)
-    by_lane, _ = tl.broadcast(tl.expand_dims(first, TILE.axis), lanes)
+    LANES: constexpr = TILE.centers // 2
+    by_lane = tl.full([TILE.rows, LANES], INF_BITS, tl.int32)
+    first = tl.full([TILE.rows, THREADS], INF_BITS, tl.int32)
+    second, first_at = first, tl.zeros_like(first)
     for at in range(0, panel.k, TILE.centers):
-        found = scores(view, known, plan, panel, at, P, TILE)
-        by_lane = tl.minimum(by_lane, found)
-        least = tl.min(found, TILE.axis)
-        second = tl.minimum(second, tl.maximum(first, least))
-        first_at = tl.where(least < first, at, first_at)
+        keys = scores(view, known, plan, panel, at, P, TILE).to(tl.int32, bitcast=True)
+        evens, odds = tl.split(tl.reshape(keys, [TILE.rows, LANES, 2]))
+        by_lane = tl.minimum(tl.minimum(by_lane, evens), odds)
+        even = tl.min(tl.reshape(evens, [TILE.rows, LANES // THREADS, THREADS]), 1)
+        odd = tl.min(tl.reshape(odds, [TILE.rows, LANES // THREADS, THREADS]), 1)
+        least = tl.minimum(even, odd)
+        second = tl.minimum(tl.minimum(second, tl.maximum(even, odd)), tl.maximum(first, least))
+        first_at = tl.where(least < first, tl.where(odd < even, at + 1, at), first_at)
         first = tl.minimum(first, least)
-    lane = tl.min(tl.where(by_lane == tl.expand_dims(first, TILE.axis), lanes, TILE.centers), TILE.axis)
-    second = tl.minimum(second, tl.min(tl.where(lanes == tl.expand_dims(lane, TILE.axis), INF, by_lane), TILE.axis))
-    labels = tl.minimum(first_at + lane, panel.k - 1)  # In a tie, the tile and the lane may be of different centres.
-    return least_costs(first, norms, view.d, TILE), least_costs(second, norms, view.d, TILE), labels
+    by_lane = _with_lanes(by_lane, tl.arange(0, LANES)[None, :], LANES)
+    best = tl.min(by_lane, 1)
+    next_best = tl.minimum(_next_above(by_lane, best, 1), tl.min(second, 1))
+    lane = best & (LANES - 1)
+    group = tl.max(tl.where(tl.arange(0, THREADS)[None, :] == lane[:, None] % THREADS, first_at, 0), 1)
+    labels = tl.minimum(group + 2 * lane, panel.k - 1)  # In a tie, the group and the lane may be of different centres.
+    return _cost_of(best, LANES, TILE), _cost_of(next_best, LANES, TILE), labels
 
 
 @triton.jit
-def best_three(
-    view: View, known: tl.tuple, norms: tensor, plan: tl.tuple, panel: tl.tuple, P: constexpr, TILE: constexpr
-) -> tl.tuple:
-    """Each row's three `least_costs`, rounded down, and the centres of the first two.
-
-    The bits of a cost order as it does. With its lane in the last of them, one integer minimum finds both.
-    """
-    LANE: constexpr = TILE.centers - 1
-    lanes = tl.expand_dims(tl.arange(0, TILE.centers), 1 - TILE.axis)
+def best_three(view: View, known: tl.tuple, plan: tl.tuple, panel: tl.tuple, P: constexpr, TILE: constexpr) -> tl.tuple:
+    """Each row's three `least_costs`, rounded down, and the centres of the first two. A lane is a place in a tile."""
+    LANES: constexpr = TILE.centers
+    lanes = tl.expand_dims(tl.arange(0, LANES), 1 - TILE.axis)
     first = tl.full([TILE.rows], INF_BITS, tl.int32)
     second, third = first, first
     first_at, second_at = tl.zeros_like(first), tl.zeros_like(first)
     for at in range(0, panel.k, TILE.centers):
-        found = scores(view, known, plan, panel, at, P, TILE)
-        costs = least_costs(found, tl.expand_dims(norms, TILE.axis), view.d, TILE)
-        keys = (costs.to(tl.int32, bitcast=True) & (0x7FFFFFFF - LANE)) | lanes
+        keys = _with_lanes(scores(view, known, plan, panel, at, P, TILE).to(tl.int32, bitcast=True), lanes, LANES)
         one = tl.min(keys, TILE.axis)
         two = _next_above(keys, one, TILE.axis)
         third = tl.minimum(third, _next_above(keys, two, TILE.axis))
@@ -61,8 +63,14 @@ def best_three(
         second = tl.minimum(tl.minimum(second, two), tl.maximum(first, one))
         first_at = tl.where(one < first, at, first_at)
         first = tl.minimum(first, one)
-    labels, rivals = first_at + (first & LANE), second_at + (second & LANE)
-    return _cost_of(first, LANE), _cost_of(second, LANE), _cost_of(third, LANE), labels, rivals
+    labels, rivals = first_at + (first & (LANES - 1)), second_at + (second & (LANES - 1))
+    return _cost_of(first, LANES, TILE), _cost_of(second, LANES, TILE), _cost_of(third, LANES, TILE), labels, rivals
+
+
+@triton.jit
+def _with_lanes(keys: tensor, lanes: tensor, LANES: constexpr) -> tensor:
+    """With its lane in the last bits of a key, one minimum finds both."""
+    return (keys & -LANES) | lanes
 
 
 @triton.jit
@@ -74,5 +82,5 @@ def _next_above(keys: tensor, floor: tensor, AXIS: constexpr) -> tensor:
 
 
 @triton.jit
-def _cost_of(keys: tensor, LANE: constexpr) -> tensor:
-    return (keys & (0x7FFFFFFF - LANE)).to(tl.float32, bitcast=True)
+def _cost_of(keys: tensor, LANES: constexpr, TILE: constexpr) -> tensor:
+    return least_costs((keys & -LANES).to(tl.float32, bitcast=True), TILE)

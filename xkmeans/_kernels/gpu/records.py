@@ -38,8 +38,9 @@ class Panel(NamedTuple):
     Origin: Array  # float64, of the images
     Columns: Array  # float64, transposed: d rows of `column_pitch`, then an overhang that is read but never used
     Images: Array  # float32, likewise
-    High: Array  # float16, (padded_k, pitch), zero beyond the centres
-    Low: Array
+    High: Array  # float16, (padded_k, pitch): minus each h, and zero beyond the centres
+    Low: Array  # minus each l
+    Addends: Array  # the bits of bfloat16, (2, padded_k, `scores.ADDENDS`): for "half", then for "split"
     Offsets: Array  # float32, (4, padded_k): the offsets and the error weights of "half", then those of "split"
     k: int
     padded_k: int

@@ -11,9 +11,12 @@ may be clamped too. With u = 2^-24, the product y.c is then off by at most
 
 Kappa is there because tensor cores multiply exactly but truncate as they add: at worst by 2u of the largest term, for
 each of d terms and d / 4 partial sums, where a subnormal counts as 2^-14. Besides, "split" leaves out l_y.l_c, which is
-16u |y| |c| at most, and a few roundings follow. Twice the bracket is the centre's *error weight*, w, and its *offset* is
-|c|^2, rounded down. So |y|^2 + offset - a w - 2 y.c is a lower bound on the cost. As |y|^2 is the same for every
-centre, scores leave it out.
+16u |y| |c| at most, and a few roundings follow. Twice the bracket is the centre's *error weight*, w, and its *offset*
+is |c|^2, rounded down. So |y|^2 + offset - a w - 2 y.c is a lower bound on the cost, and a score is half of that.
+
+The first three of those terms, the *addends*, come from one more product, in bfloat16, which has the range of float32.
+Three of its numbers hold a float32 exactly, and a and w are rounded up. Its truncations lose under 32u (|y|^2 + |c|^2),
+by which the two are rounded down as well.
 """
 
 from typing import NamedTuple
@@ -23,14 +26,17 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from xkmeans._kernels import screen
-from xkmeans._kernels.gpu.rows import INF, cells, locate, root, term
+from xkmeans._kernels.gpu.rows import INF, locate, root, term
 
 UNIT = constexpr(screen.UNIT)
 TINY = constexpr(screen.TINY)
 SHRINK = constexpr(2.0**-14)  # The images of rows reach 2^29, and float16 ends below 2^16.
 GROW = constexpr(2.0**28)  # undoes that in a cost
 HALF_UNDERFLOW = constexpr(2.0**-25)  # the most that float16 loses of a subnormal
-OFFSET_SLACK = constexpr(8 * screen.UNIT)  # the share by which an offset is rounded down
+OFFSET_SLACK = constexpr(40 * screen.UNIT)  # the share by which an offset is rounded down
+BFLOAT_STEP = constexpr(2.0**-7)  # the most that cutting a number to bfloat16 loses of it
+STRIP = constexpr(16)
+ADDENDS = constexpr(16)  # the fewest columns that tensor cores multiply
 
 
 class View(NamedTuple):
@@ -58,10 +64,34 @@ def _fma(a: tensor, b: tensor, c: tensor) -> tensor:
 
 
 @triton.jit
-def shrunk_images(view: View, columns: tensor) -> tensor:
-    origin = tl.load(view.Origin + columns, columns < view.d, 0.0).to(view.scales.dtype)[None, :] * SHRINK
-    values, scales = cells(view.starts, view.col_step, columns, view.d), view.scales[:, None] * SHRINK
-    return _fma(values, scales, -origin) if values.dtype == tl.float32 else (values * scales - origin).to(tl.float32)
+def _strips(first: tensor, TILE: constexpr) -> tensor:
+    """A tile's columns from `first` on, in the shape of rows by strips by columns.
+
+    In that shape, fewer threads share a row, and so fewer repeat the work that is done once a row.
+    """
+    return first + tl.arange(0, TILE.columns // STRIP)[None, :, None] * STRIP + tl.arange(0, STRIP)[None, None, :]
+
+
+@triton.jit
+def _load(view: View, first: tensor, TILE: constexpr) -> tensor:
+    columns = _strips(first, TILE)
+    return tl.load(view.starts[:, None, None] + columns.to(tl.int64) * view.col_step, columns < view.d, 0.0)
+
+
+@triton.jit
+def load_ahead(view: View, TILE: constexpr) -> tensor:
+    return _load(view, 0, TILE)
+
+
+@triton.jit
+def _shrunk_images(view: View, values: tensor, first: tensor, TILE: constexpr) -> tl.tuple:
+    """Of loaded cells, as rows by columns, and the sum of each row's squares."""
+    columns = _strips(first, TILE)
+    origin = tl.load(view.Origin + columns, columns < view.d, 0.0).to(view.scales.dtype) * SHRINK
+    scales = view.scales[:, None, None] * SHRINK
+    shrunk = _fma(values, scales, -origin) if values.dtype == tl.float32 else (values * scales - origin).to(tl.float32)
+    squares = tl.sum(tl.sum(shrunk * shrunk, 1), 1)
+    return tl.reshape(shrunk, [TILE.rows, TILE.columns]), squares
 
 
 @triton.jit
@@ -79,14 +109,40 @@ def lost_share(form: str) -> float:
 
 @triton.jit
 def norm_error(d: tensor, TILE: constexpr) -> tensor:
-    """The share by which |y|^2 may be off, once a score has been added to it."""
-    return (TILE.columns + 4 + d // TILE.columns).to(tl.float32) * UNIT
+    """The share by which |y|^2 may be off, in a score."""
+    return (TILE.columns + 36 + d // TILE.columns).to(tl.float32) * UNIT
 
 
 @triton.jit
 def size_of(norms: tensor, d: tensor, TILE: constexpr) -> tensor:
     floor = tl.sqrt(d.to(tl.float32)) * (HALF_UNDERFLOW / lost_share(TILE.form))
     return (tl.sqrt(norms) + floor) * (1 + 2.0**-9 + norm_error(d, TILE))
+
+
+@triton.jit
+def addends(squares: tensor, factors: tensor, SIDE: constexpr) -> tensor:
+    """The rows' (`SIDE` 0) or the centres' factor of the addends, as the bits of bfloat16 numbers.
+
+    Column 2i + SIDE holds part i of a square, and meets a half on the other side. Column 6 holds a or -w / 2.
+    """
+    columns = tl.arange(0, ADDENDS)[None, :]
+    first = _cut(squares)
+    rest = tl.where(squares < INF, squares - first, 0.0)
+    parts = tl.where(columns < 2, first[:, None], tl.where(columns < 4, _cut(rest)[:, None], (rest - _cut(rest))[:, None]))
+    last = tl.where(columns == 6, factors[:, None] * (1 + BFLOAT_STEP), 0.0)
+    values = tl.where(columns < 6, tl.where(columns % 2 == SIDE, parts, 0.5), last)
+    return (values.to(tl.int32, bitcast=True) >> 16).to(tl.int16)
+
+
+@triton.jit
+def _cut(values: tensor) -> tensor:
+    """Rounded towards zero, to bfloat16."""
+    return (values.to(tl.int32, bitcast=True) & -0x10000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _row_addends(norms: tensor, d: tensor, TILE: constexpr) -> tensor:
+    return addends(norms * (1 - norm_error(d, TILE)), size_of(norms, d, TILE), 0).to(tl.bfloat16, bitcast=True)
 
 
 @triton.jit
@@ -99,7 +155,7 @@ def _staged(Staged: tensor, pitch: tensor, TILE: constexpr) -> tensor:
 
 @triton.jit
 def describe(view: View, plan: tl.tuple, panel: tl.tuple, Staged: tensor, P: constexpr, TILE: constexpr) -> tl.tuple:
-    """The cost of each row's image at zero, and what `scores` needs of the rows: their sizes, and their parts or
+    """The cost of each row's image at zero, and what `scores` needs of the rows: their addends, and their parts or
     where those are staged."""
     norms = tl.zeros([TILE.rows], tl.float32)
     if TILE.form == "direct":
@@ -110,20 +166,24 @@ def describe(view: View, plan: tl.tuple, panel: tl.tuple, Staged: tensor, P: con
         places = _staged(Staged, panel.pitch, TILE)
         tl.debug_barrier()  # Every warp is through with the last tile.
         for at in tl.range(0, panel.pitch, TILE.columns):
-            shrunk = shrunk_images(view, at + tl.arange(0, TILE.columns))
-            norms += tl.sum(shrunk * shrunk, 1)
+            shrunk, squares = _shrunk_images(view, _load(view, at, TILE), at, TILE)
+            norms += squares
             high, low = halves(shrunk)
             tl.store(places + at, high)
             if TILE.form == "split":
                 tl.store(places + TILE.rows * panel.pitch + at, low)
         tl.debug_barrier()
-        known = size_of(norms, view.d, TILE), Staged, Staged
+        known = _row_addends(norms, view.d, TILE), Staged, Staged
     else:
-        shrunk = shrunk_images(view, tl.arange(0, TILE.columns))
-        norms = tl.sum(shrunk * shrunk, 1)
-        high, low = halves(shrunk)
-        known = size_of(norms, view.d, TILE), high, low
+        norms, known = describe_loaded(view, load_ahead(view, TILE), TILE)
     return norms, known
+
+
+@triton.jit
+def describe_loaded(view: View, values: tensor, TILE: constexpr) -> tl.tuple:
+    shrunk, norms = _shrunk_images(view, values, 0, TILE)
+    high, low = halves(shrunk)
+    return norms, (_row_addends(norms, view.d, TILE), high, low)
 
 
 @triton.jit
@@ -159,7 +219,7 @@ def direct_costs(
 
 @triton.jit
 def _products(known: tl.tuple, panel: tl.tuple, first: tensor, TILE: constexpr) -> tensor:
-    """y.c for a tile of centres. Small products go first, so that none is truncated against a large sum."""
+    """-y.c for a tile of centres. Small products go first, so that none is truncated against a large sum."""
     _, high, low = known
     within = tl.arange(0, TILE.centers)[None, :] * panel.pitch + tl.arange(0, TILE.columns)[:, None]
     start = tl.cast(first, tl.int64) * panel.pitch
@@ -182,12 +242,10 @@ def _products(known: tl.tuple, panel: tl.tuple, first: tensor, TILE: constexpr) 
 
 
 @triton.jit
-def _offsets(panel: tl.tuple, first: tensor, owners: tensor, TILE: constexpr) -> tl.tuple:
-    """The offsets and the error weights of some centres, counted from `first`."""
-    places = panel.Offsets + first
-    if TILE.form == "split":
-        places += 2 * panel.padded_k
-    return tl.load(places + owners), tl.load(places + panel.padded_k + owners)
+def _center_addends(panel: tl.tuple, first: tensor, TILE: constexpr) -> tensor:
+    start = panel.Addends + (first + (0 if TILE.form == "half" else panel.padded_k)) * ADDENDS
+    within = tl.arange(0, TILE.centers)[None, :] * ADDENDS + tl.arange(0, ADDENDS)[:, None]
+    return tl.load(start.to(tl.pointer_type(tl.bfloat16), bitcast=True) + within)
 
 
 @triton.jit
@@ -198,18 +256,16 @@ def scores(
     if TILE.form == "direct":
         result = direct_costs(view, plan.p, panel.Images, panel.column_pitch, first, panel.k, P, TILE)
     else:
-        offsets, weights = _offsets(panel, first, tl.arange(0, TILE.centers), TILE)
-        dots = _products(known, panel, first, TILE)
-        floors = _fma(-known[0][:, None], weights[None, :], offsets[None, :])
-        result = tl.fma(dots, tl.full(dots.shape, -2.0, tl.float32), floors)
+        of_centers = _center_addends(panel, first, TILE)
+        result = tl.dot(known[0], of_centers, _products(known, panel, first, TILE))
     return result
 
 
 @triton.jit
-def least_costs(found: tensor, norms: tensor, d: tensor, TILE: constexpr) -> tensor:
-    """Scores, with the rows' own part put back: at least 0, and shrunk unless the form is direct."""
+def least_costs(found: tensor, TILE: constexpr) -> tensor:
+    """The bounds on costs that scores stand for: at least 0, and shrunk unless the form is direct."""
     if TILE.form != "direct":
-        found = tl.maximum(found + norms * (1 - norm_error(d, TILE)), 0.0)
+        found = tl.maximum(2 * found, 0.0)
     return found
 
 
@@ -246,10 +302,10 @@ def upper_distance(
 ) -> tensor:
     """`screen.upper_distance`, of the `least_costs` at these labels, as `ranking` returns them."""
     relative, margins = _slack(norms, d, plan, P, TILE)
-    if TILE.ranks == 3:
-        costs *= 1 + TILE.centers * 2.0**-22  # for the bits that held the lane
+    costs *= 1 + TILE.centers * 2.0**-22  # for the bits that held the lane
     if TILE.form != "direct":
-        offsets, weights = _offsets(panel, 0, labels, TILE)
+        places = panel.Offsets + (0 if TILE.form == "half" else 2) * panel.padded_k + labels
+        offsets, weights = tl.load(places), tl.load(places + panel.padded_k) * (1 + 2 * BFLOAT_STEP)
         of_row = norms * norm_error(d, TILE) + d.to(tl.float32) * TINY
         costs = (costs + 2 * (size_of(norms, d, TILE) * weights + offsets * OFFSET_SLACK + of_row)) * GROW
     return root(costs, plan.p, P) * (1 + relative) + margins

@@ -18,7 +18,7 @@ from xkmeans._kernels.gpu.moves import move_rows
 from xkmeans._kernels.gpu.ranking import best_three, best_two
 from xkmeans._kernels.gpu.records import BATCH, ENTRIES, ENTRY, PAUSED, SCANNED
 from xkmeans._kernels.gpu.rows import INF, append, locate, reference_costs, reserve, when
-from xkmeans._kernels.gpu.scores import View, describe, direct_costs, lower_distance, upper_distance, view_of
+from xkmeans._kernels.gpu.scores import View, describe, describe_loaded, direct_costs, load_ahead, lower_distance, upper_distance, view_of
 
 # A program's own lists. The first seven run side by side, as do the rows that moved with their two labels.
 CHOSEN, NORM, BEST, SECOND, THIRD, LABEL, RIVAL, PAIRED, CROWDED, MOVER, SOURCE, TARGET = map(constexpr, range(12))
@@ -65,7 +65,7 @@ def sweep(
             tl.debug_barrier()
         if moves > 0:
             movers = _list(own, MOVER), _list(own, SOURCE), _list(own, TARGET), moves
-            move_rows(table, plan, panel, bounds.Labels, sums, movers, Entry, P, TILE.span // COLUMNS, COLUMNS)
+            move_rows(table, plan, panel, bounds.Labels, sums, movers, Entry, P, 32 * TILE.warps * TILE.moving // COLUMNS, COLUMNS)
     if FIRST:
         tl.atomic_add(Entry + SCANNED, tl.cast(scanned, tl.float64), scanned * bounds.tracked != 0, sem="relaxed")
 
@@ -112,6 +112,13 @@ def _choose(
 
 
 @triton.jit
+def _listed_rows(own: tl.tuple, at: tensor, count: tensor, TILE: constexpr) -> tensor:
+    """A tile of the chosen rows. Row 0 fills it up."""
+    places = at + tl.arange(0, TILE.rows)
+    return tl.load(_list(own, CHOSEN) + places, places < count, 0)
+
+
+@triton.jit
 def _rank(
     table: tl.tuple,
     plan: tl.tuple,
@@ -122,14 +129,24 @@ def _rank(
     P: constexpr,
     TILE: constexpr,
 ) -> None:
+    if TILE.ahead:
+        coming = _listed_rows(own, 0, count, TILE)
+        loaded = load_ahead(view_of(table, plan, panel, coming), TILE)
     for at in range(0, count, TILE.rows):
         places = at + tl.arange(0, TILE.rows)
-        view = view_of(table, plan, panel, tl.load(_list(own, CHOSEN) + tl.minimum(places, count - 1)))
-        norms, known = describe(view, plan, panel, Staged, P, TILE)
-        if TILE.ranks == 2:
-            best, second, labels = best_two(view, known, norms, plan, panel, P, TILE)
+        if TILE.ahead:
+            view = view_of(table, plan, panel, coming)
+            coming = _listed_rows(own, at + TILE.rows, count, TILE)
+            norms, known = describe_loaded(view, loaded, TILE)
+            loaded = load_ahead(view_of(table, plan, panel, coming), TILE)
         else:
-            best, second, third, labels, rivals = best_three(view, known, norms, plan, panel, P, TILE)
+            view = view_of(table, plan, panel, _listed_rows(own, at, count, TILE))
+            norms, known = describe(view, plan, panel, Staged, P, TILE)
+        if TILE.ranks == 2 and TILE.form != "direct":
+            best, second, labels = best_two(view, known, plan, panel, P, TILE)
+        else:  # What is not stored is not computed.
+            best, second, third, labels, rivals = best_three(view, known, plan, panel, P, TILE)
+        if TILE.ranks == 3:
             tl.store(_floats(own, THIRD) + places, third)
             tl.store(_list(own, RIVAL) + places, rivals)
         tl.store(_floats(own, NORM) + places, norms)

@@ -27,6 +27,8 @@ class Tile:
     warps: int = 4
     stages: int = 1  # loads in flight, each with its own shared memory
     registers: int = 255  # the most for one thread; fewer let more programs run at a time
+    moving: int = 4  # how many cells of rows that change their cluster a thread takes at a time
+    ahead: bool = False  # whether the next tile of rows loads while this one is ranked
 
     @property
     def axis(self) -> int:
@@ -48,7 +50,7 @@ PAIRS = Tile(128)  # one row and one centre to a thread
 BALANCE = Tile(32, columns=8)
 MATRIX = Tile(32, 64)
 LAST_RESORT = Tile(8, 256, 4)  # Few rows get this far, so the threads share out the centres.
-OVERHANG = LAST_RESORT.centers  # Cells after the transposed centres, so that a direct tile loads them without a mask.
+OVERHANG = 1024  # Cells after the transposed centres, so that a direct tile loads them without a mask.
 
 
 class Variant(NamedTuple):
