@@ -123,6 +123,7 @@ class InterpretedCard(Card):
             _fenced(arrays),
             mock.patch.object(rows, "libdevice", SimpleNamespace(pow=_pow)),
             mock.patch.object(BUILDER, "create_dot", self.dot),
+            mock.patch.object(tl.condition, "__bool__", lambda self: bool(self.condition), create=True),  # for 3.6
             mock.patch.object(interpreter.InterpretedFunction, "__call__", _call),
         ):
             kernel[(programs,)](*values)

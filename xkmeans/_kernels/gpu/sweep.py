@@ -47,7 +47,7 @@ def sweep(
     own = lists.Private + tl.program_id(0).to(tl.int64) * PRIVATE_LISTS * lists.room, lists.room
     span = _even_span(total, tl.minimum(lists.room, TILE.span), TILE)
     start, scanned = tl.program_id(0) * span, 0
-    while start < total:
+    while tl.condition(start < total, disable_licm=True):
         count = 0
         while (start < total) & (count + span <= lists.room):
             count = _choose(bounds, lists, own, count, start, tl.minimum(start + span, total), FIRST, TILE)
