@@ -176,7 +176,21 @@ def _restored(host):
 
 for _name in ["shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "flags"]:
     setattr(ndarray, _name, property(operator.attrgetter(f"host.{_name}")))
-for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift", "matmul"]:
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+    "matmul",
+]:
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _kernel(_function))
     setattr(ndarray, f"__r{_name}__", _kernel(lambda a, b, function=_function: function(b, a)))

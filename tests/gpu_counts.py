@@ -93,8 +93,8 @@ def python_microseconds(steps=4000):
         partition, interpreted = Partition(rows, X[:8].astype(float)), card.card_of(space)
         with (
             mock.patch.object(type(interpreted), "bind", card.Card.bind),
-            mock.patch.object(interpreted, "_function", lambda *_: (idle, 0)),
-            mock.patch.object(assigning.Assigner, "_read_log", lambda *_: [[1.0] * 4] * 8),
+            mock.patch.object(interpreted, "_function", return_value=(idle, 0)),
+            mock.patch.object(assigning.Assigner, "_read_log", return_value=[[1.0] * 4] * 8),
         ):
             since = time.perf_counter()
             partition.run_ahead(Course(steps, 0, 0, lambda _: 0, None), None)

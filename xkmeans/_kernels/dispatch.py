@@ -79,10 +79,8 @@ class Engine:
 
     def _numba_kernels(self, X: Array, metric: Metric, small: bool) -> Kernels:
         space = space_of(X)
-        if space.on_cpu:
-            X = to_host(X)
-        else:  # This cell stands for the row-major copy that is to come.
-            X = np.empty((1, 1), np.float32 if X.dtype == space.xp.float32 else np.float64)
+        dtype = np.float32 if X.dtype == space.xp.float32 else np.float64
+        X = to_host(X) if space.on_cpu else np.empty((1, 1), dtype)  # One cell stands for the row-major copy to come.
         layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
         variant = f"f{X.itemsize}{layout}{metric.p:g}"
         can_wait = self.kernels == "auto" and small and _StandIn.seconds < _PATIENCE

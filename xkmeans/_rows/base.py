@@ -84,7 +84,7 @@ class Rows(ABC):
         """
 
     def place_sample(self, n: int, k: int) -> tuple[Space, Kernels]:
-        """Where a copy of `n` of the rows is cheapest to compare with `k` centres, many times, and the kernels there."""
+        """Where a copy of `n` of the rows is cheapest to compare with `k` centres, many times, and its kernels."""
         if not self.engine.sample_goes_to_host(self.space, work_of(n, self.d, k)):
             return self.space, self.kernels
         if self._host_kernels is None:

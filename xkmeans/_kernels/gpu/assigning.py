@@ -8,6 +8,7 @@ from xkmeans._base.arrays import Array, slices, to_host
 from xkmeans._kernels.bounds import LEAST_TERM
 from xkmeans._kernels.contract import Block, Course, Progress, Tally
 from xkmeans._kernels.gpu import launching, moves, records, sweep, tiles, updates
+from xkmeans._kernels.gpu.card import Arguments
 from xkmeans._kernels.gpu.launching import Launcher, Screening
 from xkmeans._kernels.gpu.records import Bounds, Lists, Sums
 
@@ -36,7 +37,7 @@ def bind_stages(screening: Screening, block: Block, bounds: Bounds, sums: Sums) 
             incoming, outgoing = doubtful[max(stage - 1, 0), :], doubtful[min(stage, len(screens) - 2), :]
             counts = screening.counts[number * len(screens) + stage :]
             lists = Lists(incoming, outgoing, counts, launcher.absent("int32"), 0, launcher.absent("float16"))
-            given = arguments | {"lists": lists, "FIRST": stage == 0, "LAST": stage == len(screens) - 1}
+            given: Arguments = arguments | {"lists": lists, "FIRST": stage == 0, "LAST": stage == len(screens) - 1}
             programs = launcher.programs_for(sweep.sweep, slab.stop - slab.start, tile, given)
             room = min(_LONGEST_LIST, private_bytes // (_PRIVATE_BYTES * programs))
             stages.append((tile, programs, max(1, room // tile.rows) * tile.rows, given))

@@ -153,7 +153,8 @@ class Card:
     def _compile(self, kernel: Any, arguments: Arguments, leaves: list[tuple[Any, str, Any]]) -> Any:
         types = {path: type_of(value) for path, _, value in leaves}
         signature: dict[str, Any] = {}
-        constants = {}
+        constants: dict[tuple[int, ...], Any] = {}
+        members: dict[tuple[int, ...], Any]
         for at, (name, is_constant) in enumerate(parameters(kernel)):
             value = arguments[name]
             if is_constant or not isinstance(value, tuple):

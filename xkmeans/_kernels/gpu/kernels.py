@@ -1,4 +1,4 @@
-"""`Kernels` that launch Triton programs. Each operation reads back once at most, and a descent once in several steps."""
+"""`Kernels` that launch Triton programs. An operation reads back once at most, and a descent once in several steps."""
 
 import math
 from collections.abc import Iterator

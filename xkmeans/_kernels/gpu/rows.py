@@ -1,7 +1,9 @@
 """Device functions on a tile of rows: reading them, their reference costs, and lists of them.
 
 Kernels are compiled without fused multiply-adds, so float64 arithmetic here rounds as NumPy's does. A lane past the
-end of a list reads a row that exists, and stores nothing. P is the metric's p if that is a multiple of 0.5, and otherwise 0.
+end of a list reads a row that exists, and stores nothing.
+
+P is the metric's p if that is a multiple of 0.5, and otherwise 0.
 """
 
 import triton

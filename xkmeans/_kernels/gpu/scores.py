@@ -128,7 +128,9 @@ def addends(squares: tensor, factors: tensor, SIDE: constexpr) -> tensor:
     columns = tl.arange(0, ADDENDS)[None, :]
     first = _cut(squares)
     rest = tl.where(squares < INF, squares - first, 0.0)
-    parts = tl.where(columns < 2, first[:, None], tl.where(columns < 4, _cut(rest)[:, None], (rest - _cut(rest))[:, None]))
+    parts = tl.where(
+        columns < 2, first[:, None], tl.where(columns < 4, _cut(rest)[:, None], (rest - _cut(rest))[:, None])
+    )
     last = tl.where(columns == 6, factors[:, None] * (1 + BFLOAT_STEP), 0.0)
     values = tl.where(columns < 6, tl.where(columns % 2 == SIDE, parts, 0.5), last)
     return (values.to(tl.int32, bitcast=True) >> 16).to(tl.int16)

@@ -18,7 +18,16 @@ from xkmeans._kernels.gpu.moves import move_rows
 from xkmeans._kernels.gpu.ranking import best_three, best_two
 from xkmeans._kernels.gpu.records import BATCH, ENTRIES, ENTRY, PAUSED, SCANNED
 from xkmeans._kernels.gpu.rows import INF, append, locate, reference_costs, reserve, when
-from xkmeans._kernels.gpu.scores import View, describe, describe_loaded, direct_costs, load_ahead, lower_distance, upper_distance, view_of
+from xkmeans._kernels.gpu.scores import (
+    View,
+    describe,
+    describe_loaded,
+    direct_costs,
+    load_ahead,
+    lower_distance,
+    upper_distance,
+    view_of,
+)
 
 # A program's own lists. The first seven run side by side, as do the rows that moved with their two labels.
 CHOSEN, NORM, BEST, SECOND, THIRD, LABEL, RIVAL, PAIRED, CROWDED, MOVER, SOURCE, TARGET = map(constexpr, range(12))
@@ -65,7 +74,18 @@ def sweep(
             tl.debug_barrier()
         if moves > 0:
             movers = _list(own, MOVER), _list(own, SOURCE), _list(own, TARGET), moves
-            move_rows(table, plan, panel, bounds.Labels, sums, movers, Entry, P, 32 * TILE.warps * TILE.moving // COLUMNS, COLUMNS)
+            move_rows(
+                table,
+                plan,
+                panel,
+                bounds.Labels,
+                sums,
+                movers,
+                Entry,
+                P,
+                32 * TILE.warps * TILE.moving // COLUMNS,
+                COLUMNS,
+            )
     if FIRST:
         tl.atomic_add(Entry + SCANNED, tl.cast(scanned, tl.float64), scanned * bounds.tracked != 0, sem="relaxed")
 

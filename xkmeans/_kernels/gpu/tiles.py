@@ -87,7 +87,11 @@ class Variant(NamedTuple):
 def _screens(variant: Variant, roomy: bool) -> tuple[Tile, ...]:
     width = variant.width
     if width == 4:
-        return (Tile(256, 8, ranks=2, registers=96) if variant.power == 2 else Tile(256 if variant.power else 128, 16, ranks=2),)
+        return (
+            Tile(256, 8, ranks=2, registers=96)
+            if variant.power == 2
+            else Tile(256 if variant.power else 128, 16, ranks=2),
+        )
     if width == STREAMED:
         first = Tile(128, 128, 64, "half", staged=True, warps=8, stages=4 if roomy else 2)
         return first, Tile(64, 64, 64, "split", staged=True, stages=2)
