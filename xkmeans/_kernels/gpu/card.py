@@ -22,7 +22,9 @@ _ELEMENTS = {"int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64"}
 _ELEMENTS |= {"float16": "fp16", "float32": "fp32", "float64": "fp64"}
 _VECTOR_BYTES = 16
 # What each argument of these names is known to be a multiple of, so that several cells can load at once.
-_MULTIPLES = dict.fromkeys(["High", "Low", "Addends", "Offsets", "Images", "Columns", "Staged"], _VECTOR_BYTES)
+_MULTIPLES = dict.fromkeys(
+    ["Origin", "High", "Low", "Addends", "Offsets", "Images", "Columns", "Staged"], _VECTOR_BYTES
+)
 _MULTIPLES |= dict.fromkeys(["pitch", "padded_k", "column_pitch"], PADDING)
 _DENSE_MULTIPLES = _MULTIPLES | {"X": _VECTOR_BYTES, "row_step": 4, "d": 4}
 

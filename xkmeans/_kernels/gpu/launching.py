@@ -83,7 +83,7 @@ class Screening:
         transposed = d * column_pitch + tiles.OVERHANG
         self.panel = Panel(
             Centers=empty((k, d), "float64"),
-            Origin=empty(d, "float64"),
+            Origin=empty(d, "float32" if variant.single else "float64"),
             Columns=empty(transposed, "float64"),
             Images=empty(transposed, "float32"),
             High=empty((padded_k, pitch), "float16"),
@@ -100,7 +100,7 @@ class Screening:
         plan = Plan(launcher.metric.p, screen.scale, *map(float, screen.slack))
         self.arguments = {"plan": plan, "panel": self.panel, "Log": self.log, "step": 0}
         own = {"Positions": self.panel.Centers, "Before": self.panel.Centers, "Drifts": self.terms, "d": d}
-        own |= {"Counts": self.counts, "largest": float(block.largest), "SINGLE": variant.single, "P": variant.power}
+        own |= {"Counts": self.counts, "largest": float(block.largest), "P": variant.power}
         self.draw = launcher.bind(
             panel.draw_centers, padded_k // tiles.CENTERS.centers, tiles.CENTERS, self.arguments | own
         )

@@ -25,7 +25,6 @@ def draw_centers(
     step: tensor,
     d: tensor,
     largest: tensor,
-    SINGLE: constexpr,
     P: constexpr,
     TILE: constexpr,
 ) -> None:
@@ -43,13 +42,12 @@ def draw_centers(
             columns = at + tl.arange(0, TILE.columns)
             inside = live[:, None] & (columns < d)[None, :]
             origin = tl.minimum(tl.maximum(_middle(Positions, columns, panel.k, d), -largest), largest) * plan.scale
-            if SINGLE:
-                origin = origin.to(tl.float32).to(tl.float64)
+            origin = origin.to(panel.Origin.dtype.element_ty)
             tl.store(panel.Origin + columns, origin, when(columns < d, is_first))
 
             centers = cells(Positions + starts, 1, columns, d)
             drifts += tl.sum(term((centers - cells(Before + starts, 1, columns, d)) * plan.scale, plan.p, P), 1)
-            images = tl.where(inside, centers * plan.scale - origin[None, :], 0.0).to(tl.float32)
+            images = tl.where(inside, centers * plan.scale - origin.to(tl.float64)[None, :], 0.0).to(tl.float32)
             across = columns.to(tl.int64)[None, :] * panel.column_pitch + owners[:, None]
             tl.store(panel.Centers + starts[:, None] + columns[None, :], centers, inside)
             tl.store(panel.Columns + across, centers, inside)

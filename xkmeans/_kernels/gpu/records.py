@@ -35,7 +35,7 @@ class Panel(NamedTuple):
     """The centres in every form that a kernel reads; `panel.draw_centers` writes them."""
 
     Centers: Array  # float64, (k, d)
-    Origin: Array  # float64, of the images
+    Origin: Array  # of the images, in the rows' dtype
     Columns: Array  # float64, transposed: d rows of `column_pitch`, then an overhang that is read but never used
     Images: Array  # float32, likewise
     High: Array  # float16, (padded_k, pitch): minus each h, and zero beyond the centres

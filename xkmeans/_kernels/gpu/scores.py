@@ -35,7 +35,7 @@ GROW = constexpr(2.0**28)  # undoes that in a cost
 HALF_UNDERFLOW = constexpr(2.0**-25)  # the most that float16 loses of a subnormal
 OFFSET_SLACK = constexpr(40 * screen.UNIT)  # the share by which an offset is rounded down
 BFLOAT_STEP = constexpr(2.0**-7)  # the most that cutting a number to bfloat16 loses of it
-STRIP = constexpr(16)
+STRIP = constexpr(16)  # columns that four threads load together: two whole sectors of memory
 ADDENDS = constexpr(16)  # the fewest columns that tensor cores multiply
 
 
@@ -73,23 +73,18 @@ def _strips(first: tensor, TILE: constexpr) -> tensor:
 
 
 @triton.jit
-def _load(view: View, first: tensor, TILE: constexpr) -> tensor:
+def load_strips(view: View, first: tensor, TILE: constexpr) -> tensor:
     columns = _strips(first, TILE)
     return tl.load(view.starts[:, None, None] + columns.to(tl.int64) * view.col_step, columns < view.d, 0.0)
 
 
 @triton.jit
-def load_ahead(view: View, TILE: constexpr) -> tensor:
-    return _load(view, 0, TILE)
-
-
-@triton.jit
 def _shrunk_images(view: View, values: tensor, first: tensor, TILE: constexpr) -> tl.tuple:
     """Of loaded cells, as rows by columns, and the sum of each row's squares."""
-    columns = _strips(first, TILE)
-    origin = tl.load(view.Origin + columns, columns < view.d, 0.0).to(view.scales.dtype) * SHRINK
+    columns, _ = tl.broadcast(_strips(first, TILE), values)  # so that the origin loads in the layout of the cells
+    shifts = tl.load(view.Origin + columns, columns < view.d, 0.0) * -SHRINK
     scales = view.scales[:, None, None] * SHRINK
-    shrunk = _fma(values, scales, -origin) if values.dtype == tl.float32 else (values * scales - origin).to(tl.float32)
+    shrunk = _fma(values, scales, shifts) if values.dtype == tl.float32 else (values * scales + shifts).to(tl.float32)
     squares = tl.sum(tl.sum(shrunk * shrunk, 1), 1)
     return tl.reshape(shrunk, [TILE.rows, TILE.columns]), squares
 
@@ -168,7 +163,7 @@ def describe(view: View, plan: tl.tuple, panel: tl.tuple, Staged: tensor, P: con
         places = _staged(Staged, panel.pitch, TILE)
         tl.debug_barrier()  # Every warp is through with the last tile.
         for at in tl.range(0, panel.pitch, TILE.columns):
-            shrunk, squares = _shrunk_images(view, _load(view, at, TILE), at, TILE)
+            shrunk, squares = _shrunk_images(view, load_strips(view, at, TILE), at, TILE)
             norms += squares
             high, low = halves(shrunk)
             tl.store(places + at, high)
@@ -177,12 +172,13 @@ def describe(view: View, plan: tl.tuple, panel: tl.tuple, Staged: tensor, P: con
         tl.debug_barrier()
         known = _row_addends(norms, view.d, TILE), Staged, Staged
     else:
-        norms, known = describe_loaded(view, load_ahead(view, TILE), TILE)
+        norms, known = describe_loaded(view, load_strips(view, 0, TILE), TILE)
     return norms, known
 
 
 @triton.jit
 def describe_loaded(view: View, values: tensor, TILE: constexpr) -> tl.tuple:
+    """`describe`, of whole rows from `load_strips`."""
     shrunk, norms = _shrunk_images(view, values, 0, TILE)
     high, low = halves(shrunk)
     return norms, (_row_addends(norms, view.d, TILE), high, low)
@@ -193,7 +189,7 @@ def column_of(view: View, column: tensor, IMAGE: constexpr) -> tensor:
     """One column of the rows: of their float32 images, or in float64 as they are compared."""
     values = tl.load(view.starts + tl.cast(column, tl.int64) * view.col_step).to(view.scales.dtype) * view.scales
     if IMAGE:
-        values = (values - tl.load(view.Origin + column).to(view.scales.dtype)).to(tl.float32)
+        values = (values - tl.load(view.Origin + column)).to(tl.float32)
     return values
 
 

@@ -23,7 +23,7 @@ from xkmeans._kernels.gpu.scores import (
     describe,
     describe_loaded,
     direct_costs,
-    load_ahead,
+    load_strips,
     lower_distance,
     upper_distance,
     view_of,
@@ -151,14 +151,14 @@ def _rank(
 ) -> None:
     if TILE.ahead:
         coming = _listed_rows(own, 0, count, TILE)
-        loaded = load_ahead(view_of(table, plan, panel, coming), TILE)
+        loaded = load_strips(view_of(table, plan, panel, coming), 0, TILE)
     for at in range(0, count, TILE.rows):
         places = at + tl.arange(0, TILE.rows)
         if TILE.ahead:
             view = view_of(table, plan, panel, coming)
             coming = _listed_rows(own, at + TILE.rows, count, TILE)
             norms, known = describe_loaded(view, loaded, TILE)
-            loaded = load_ahead(view_of(table, plan, panel, coming), TILE)
+            loaded = load_strips(view_of(table, plan, panel, coming), 0, TILE)
         else:
             view = view_of(table, plan, panel, _listed_rows(own, at, count, TILE))
             norms, known = describe(view, plan, panel, Staged, P, TILE)

@@ -1,6 +1,6 @@
 """Which screens a table goes through, and the tile that each kernel works on. None of it depends on n or k."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from xkmeans._kernels.gpu.cuda import Specs
 
 OLDEST_ARCH = 80  # Triton gives older cards no tensor cores.
 LEAST_SHARED = 99 << 10  # what the smallest of the newer cards offer one program
-_ROOMY = 200 << 10
+_HOPPER = 90  # the arch of an H100
 _WIDTHS = (4, 16, 32, 64, 128)
 STREAMED = 0  # The width of a table that is too wide for a tile of rows to stay in registers.
 PADDING = 16  # The rows of a panel's arrays are multiples of this many cells long.
@@ -49,8 +49,22 @@ VECTORS = Tile(1024)
 PAIRS = Tile(128)  # one row and one centre to a thread
 BALANCE = Tile(32, columns=8)
 MATRIX = Tile(32, 64)
-LAST_RESORT = Tile(8, 256, 4)  # Few rows get this far, so the threads share out the centres.
-OVERHANG = 1024  # Cells after the transposed centres, so that a direct tile loads them without a mask.
+# Few rows get to the last screen, so its threads share out the centres. Roots and powers take many registers.
+_LAST_RESORT, _LAST_RESORT_OF_ROOTS = Tile(8, 256, 4), Tile(8, 128, 1)
+# The screens that were fastest on an H100 for dense float32 rows, by their width.
+_HOPPER_SCREENS = {
+    16: (Tile(128, 16, 16, "half", 2, registers=128, ahead=True), Tile(64, 32, 16, "split", stages=2), _LAST_RESORT),
+    32: (Tile(128, 32, 32, "half", 2, stages=3, registers=168), Tile(64, 32, 32, "split", stages=2), _LAST_RESORT),
+    64: (Tile(128, 64, 64, "half", 2, stages=3), Tile(64, 32, 64, "split", stages=2), _LAST_RESORT),
+    128: (Tile(128, 64, 128, "half", 2, warps=8, stages=3), Tile(64, 32, 128, "split", stages=2), _LAST_RESORT),
+    STREAMED: (
+        Tile(128, 128, 64, "half", staged=True, warps=8, stages=4),
+        Tile(64, 64, 64, "split", staged=True, stages=2),
+        _LAST_RESORT,
+    ),
+}
+# Cells after the transposed centres, so that a direct tile loads them without a mask.
+OVERHANG = max(tile.centers for screens in _HOPPER_SCREENS.values() for tile in (*screens, _LAST_RESORT))
 
 
 class Variant(NamedTuple):
@@ -75,8 +89,7 @@ class Variant(NamedTuple):
 
     def screens(self, card: Specs) -> tuple[Tile, ...]:
         """From the fastest to the most precise. Each takes the rows that the one before could not settle."""
-        last_resort = LAST_RESORT if self.power else replace(LAST_RESORT, centers=128, columns=1)  # `pow` is large.
-        return (*_screens(self, card.shared >= _ROOMY), last_resort)
+        return _screens(self, card.arch)
 
     def seeding(self, card: Specs) -> Tile:
         """The most precise screen that is made for many rows."""
@@ -84,20 +97,17 @@ class Variant(NamedTuple):
 
 
 @cache
-def _screens(variant: Variant, roomy: bool) -> tuple[Tile, ...]:
+def _screens(variant: Variant, arch: int) -> tuple[Tile, ...]:
+    """Other cards and layouts than those that were timed get tiles with registers to spare."""
     width = variant.width
+    if variant.single and variant.dense and arch == _HOPPER and width in _HOPPER_SCREENS:
+        return _HOPPER_SCREENS[width]
+    if not variant.power or variant.power % 1:
+        return Tile(128, 16, ranks=2), _LAST_RESORT_OF_ROOTS
     if width == 4:
-        return (
-            Tile(256, 8, ranks=2, registers=96)
-            if variant.power == 2
-            else Tile(256 if variant.power else 128, 16, ranks=2),
-        )
-    if width == STREAMED:
-        first = Tile(128, 128, 64, "half", staged=True, warps=8, stages=4 if roomy else 2)
-        return first, Tile(64, 64, 64, "split", staged=True, stages=2)
-    second = Tile(64, 32, width, "split", warps=4, stages=2)
-    if width == 16:
-        return Tile(128, 16, width, "half", 2, registers=128), second
-    if width == 32:
-        return Tile(128, 32, width, "half", 2, stages=3, registers=168), second
-    return Tile(64, 64, width, "half", 2, stages=3, registers=168), second
+        return Tile(256, 16, ranks=2, registers=168 if variant.power == 2 else 255), _LAST_RESORT
+    if width in (16, 32, 64):
+        first = Tile(128 if width < 64 else 64, min(width, 32), width, "half", 2, stages=2)
+        return first, Tile(64, 32, width, "split", stages=2), _LAST_RESORT
+    first = Tile(128, 128, 32, "half", staged=True, warps=8, stages=3)
+    return first, Tile(64, 32, 32, "split", staged=True, stages=3), _LAST_RESORT
