@@ -14,7 +14,7 @@ status = xkmeans.backends()["cupy"]
 if status.available:
     import cupy
 
-    gpu = xkmeans.kmeans(cupy.asarray(X), 8, random_state=0)
+    gpu = xkmeans.kmeans(cupy.asarray(X), 8, random_state=0, backend="cupy")  # or so small a job would go to the CPU
     print(f"GPU: inertia {gpu.inertia:.1f}, {gpu.kernels} kernels")
     print("Same labels:", np.array_equal(gpu.labels.get(), cpu.labels))
 else:

@@ -1,9 +1,10 @@
 """Compile the Triton kernels for real cards, without one, and print a line of JSON about each.
 
-    python tests/compile_for_cards.py           # two variants, on one card each
-    python tests/compile_for_cards.py --spread  # every variant on one card or another, and each card with every form
-    python tests/compile_for_cards.py --all     # every variant that dispatch can choose, on every card
-    python tests/compile_for_cards.py --all 89  # the same on one of them
+    python tests/compile_for_cards.py             # two variants, on one card each
+    python tests/compile_for_cards.py --spread    # those tuned for an H100, and every variant on one card or another
+    python tests/compile_for_cards.py --spread 3  # the same with every third variant, which still takes in all shapes
+    python tests/compile_for_cards.py --all       # every variant that dispatch can choose, on every card
+    python tests/compile_for_cards.py --all 89    # the same on one of them
 
 The kernels are bound and launched as on a GPU, with only the driver left out. Any fault gives exit status 1.
 """
@@ -34,6 +35,7 @@ MATRIX_INSTRUCTIONS = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
 SHAPES = [(2, 4), (2, 16), (2, 32), (2, 64), (2, 128), (2, 256), (1, 8), (3, 8), (1.5, 8), (1.3, 8)]  # p, and columns
 VARIANTS = [(*layout, *shape) for layout in itertools.product(("f4", "f8"), (True, False)) for shape in SHAPES]
 SOME = [(90, "f4", True, 2, 256), (89, "f8", False, 1.3, 8)]
+TUNED = [(90, "f4", True, 2, d) for d in (16, 32, 64, 128, 256)]
 # Each layout's ten shapes start one card further on, so that a shape meets four cards.
 SPREAD = [([*SHARED][(at + at // len(SHAPES)) % len(SHARED)], *variant) for at, variant in enumerate(VARIANTS)]
 
@@ -114,9 +116,9 @@ def main(cases):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--spread", action="store_true")
+    parser.add_argument("--spread", nargs="?", type=int, const=1, metavar="STEP")
     parser.add_argument("--all", nargs="*", type=int, choices=SHARED)
     options = parser.parse_args()
     if options.all is not None:
         sys.exit(main([(arch, *variant) for arch in options.all or SHARED for variant in VARIANTS]))
-    sys.exit(main(SPREAD if options.spread else SOME))
+    sys.exit(main(TUNED + SPREAD[:: options.spread] if options.spread else SOME))

@@ -8,7 +8,10 @@ pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(REAL, reason="only the stand-in counts")
 
 
-@pytest.mark.parametrize(("d", "metric"), [(3, "euclidean"), (16, "euclidean"), (16, "cosine"), (132, "cosine")])
+@pytest.mark.parametrize(
+    ("d", "metric"),
+    [(3, "euclidean"), (16, "euclidean"), (16, "cosine"), pytest.param(132, "cosine", marks=pytest.mark.slow)],
+)
 def test_a_tuned_iteration(d, metric):
     launches, reads = gpu_counts.iteration(1000, d, 5, metric, "tuned")
     assert 0 < launches <= 8

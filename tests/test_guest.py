@@ -83,6 +83,7 @@ def test_without_numba_it_says_so_once():
     assert python(code) == ["portable", "portable", "1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processor", ["haswell", "generic"])
 def test_narrower_processors_give_the_same_bits(processor):
     pytest.importorskip("numba")

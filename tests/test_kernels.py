@@ -140,6 +140,7 @@ def test_a_lossy_matmul_costs_no_exactness():
     np.testing.assert_array_equal(labels, oracle.nearest(X, fit.centers))
 
 
+@pytest.mark.slow
 def test_more_pairs_than_an_int32_counts(kernels):
     centers, X = np.arange(32_768, dtype=np.float32)[:, None], np.arange(65_537, dtype=np.float32)[:, None] / 2
     with opened(X, kernels) as rows:
