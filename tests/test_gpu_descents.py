@@ -183,6 +183,19 @@ def test_a_sample_goes_to_the_host_if_its_passes_are_short(gpu, kernels, k, on_h
         assert (Sample.whole(rows, k).rows.space is HOST) == on_host
 
 
+@pytest.mark.parametrize("init_size", [10, 10**6])
+@pytest.mark.parametrize("backend", [None, "cupy"])
+def test_a_function_that_seeds_a_sample_gets_the_library_of_the_table(gpu, init_size, backend):
+    def init(rows, k, random_state):
+        seen.append(space_of(rows).name)
+        return rows[:k]
+
+    seen = []
+    model = xkmeans.MiniBatchKMeans(3, init=init, n_init=1, init_size=init_size, max_iter=1, backend=backend)
+    model.fit(gpu.put(X))
+    assert seen == ["cupy"]
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_a_search_that_stays_on_the_gpu(metric, monkeypatch):
     monkeypatch.setattr(Engine, "sample_goes_to_host", lambda *_: False)

@@ -87,6 +87,15 @@ def test_kernels_that_pass_their_check_run_and_are_checked_once(card, monkeypatc
     assert fit(kernels="tuned").kernels == "triton"
 
 
+def test_a_pass_under_one_metric_does_not_vouch_for_another(card, monkeypatch):
+    monkeypatch.setattr(
+        "xkmeans._kernels.gpu.trial._disagreements", lambda kernels, _: ["labels"] * kernels.metric.unit_rows
+    )
+    assert fit(kernels="tuned").kernels == "triton"
+    with pytest.raises(RuntimeError, match="got the labels wrong"):
+        fit(kernels="tuned", metric="cosine")
+
+
 def sabotage(card, monkeypatch, name, instead=lambda arguments: None):
     """Do something else with a kernel's arguments, wherever it would be launched."""
     bind = card.bind

@@ -216,6 +216,25 @@ def test_slabs_and_copies_of_the_sums(gpu, monkeypatch):
     assert_parity(gpu, X, wander(X, 3), Metric.named("cosine"), np.linspace(0, 2, 1000))
 
 
+def test_wide_rows_are_staged_in_half_their_size(gpu, monkeypatch):
+    monkeypatch.setattr(launching, "_LEAST_STAGED", 0)
+    X, staged = oracle.blobs(256, 192, 3, dtype="f4"), []
+    with tuned(gpu) as kernels:
+        bind = kernels.card.bind
+
+        def noting(*given):
+            staged.append(given[-1]["lists"].Staged if "lists" in given[-1] else given[-1].get("Staged"))
+            return bind(*given)
+
+        monkeypatch.setattr(kernels.card, "bind", noting)
+        block, _ = surveyed(kernels, gpu, X)
+        centers = gpu.put(X[:3].astype("f8"))
+        labels = kernels.nearest(block, centers)
+        kernels.runners_up(block, centers, labels, gpu.put(np.ones(3)))
+    assert X.nbytes / 8 < max(each.nbytes for each in staged if each is not None) <= X.nbytes / 2
+    assert to_host(labels).tolist() == np.square(X[:, None] - X[:3].astype("f8")).sum(2).argmin(1).tolist()
+
+
 def test_bounds_skip_rows_and_screens_settle_the_rest(gpu, monkeypatch):
     X = oracle.blobs(256, 32, 8, dtype="f4")
     with tuned(gpu) as kernels:

@@ -8,7 +8,7 @@ from xkmeans._base.arrays import to_host
 from xkmeans._fit.driver import Fitter, Options
 from xkmeans._fit.sampling import weights_of
 from xkmeans._rows.base import Rows
-from xkmeans._rows.memory import MemoryRows
+from xkmeans._rows.memory import MemoryRows, SampledRows
 
 _SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
 _FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no bend
@@ -40,7 +40,7 @@ def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: 
     for _ in range(_NOISE_TABLES):
         noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
         noise = np.clip(noise, -sample.block.largest, sample.block.largest)
-        rows = MemoryRows.sample(table, noise.astype(np.float32 if sample.block.is_single else np.float64), None, k)
+        rows = SampledRows(table, noise.astype(np.float32 if sample.block.is_single else np.float64), None, k)
         fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
         shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))
     return bool(remaining <= np.mean(shares) * math.exp(-_MARGIN / math.sqrt(n)))

@@ -16,7 +16,7 @@ from xkmeans._fit.result import positions_for
 from xkmeans._fit.sampling import Sample, sample_by_weight, weights_of
 from xkmeans._kernels.contract import Block, Tally
 from xkmeans._rows.base import Rows
-from xkmeans._rows.memory import MemoryRows
+from xkmeans._rows.memory import MemoryRows, SampledRows
 
 _SPLIT_GAIN = 0.1  # About the share of a typical cluster's cost that a second centre in it would save.
 _ROWS_PER_REVIEW = 10  # for each cluster, between two looks for starved centres
@@ -183,4 +183,4 @@ def _batches(rows: Rows, size: int, ahead: int, k: int, rng: np.random.Generator
         # Evenly spaced draws give each row its fair number of turns, to within one.
         drawn = rng.permutation(running.searchsorted((np.arange(1, count + 1) - rng.random()) / count * running[-1]))
         for some in slices(count, size):
-            yield MemoryRows.sample(rows, pool.take(drawn[some]), None, k)
+            yield SampledRows(rows, pool.take(drawn[some]), None, k)

@@ -10,7 +10,7 @@ from xkmeans._fit.partition import Partition
 from xkmeans._kernels.contract import Block, Kernels
 from xkmeans._kernels.lottery import Lottery
 from xkmeans._rows.base import Rows
-from xkmeans._rows.memory import MemoryRows
+from xkmeans._rows.memory import MemoryRows, SampledRows
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Sample:
         """All rows, where they are cheapest to compare with `k` centres."""
         if not isinstance(rows, MemoryRows):
             values, weights = rows.take(np.arange(rows.n)), np.concatenate(rows.map(_block_weights))
-            return cls(MemoryRows.sample(rows, values, weights, k), None)
+            return cls(SampledRows(rows, values, weights, k), None)
         if rows.place_sample(rows.n, k)[0] is rows.space:
             return cls(rows, None)
-        return cls(MemoryRows.sample(rows, rows.block.X, rows.block.weights, k), None)
+        return cls(SampledRows(rows, rows.block.X, rows.block.weights, k), None)
 
 
 def weights_of(rows: MemoryRows) -> np.ndarray:
@@ -65,7 +65,7 @@ def _draw(
     indices, weights = (np.concatenate(each) for each in zip(*drawn, strict=True))
     # Only their ratios matter. Short weights near 1 keep the sample's exact sums short too.
     weights = (weights / weights.max()).astype(np.float32).astype(np.float64)
-    return Sample(MemoryRows.sample(rows, rows.take(indices), weights, k), indices)
+    return Sample(SampledRows(rows, rows.take(indices), weights, k), indices)
 
 
 def sample_by_weight(rows: Rows, size: int, k: int, rng: np.random.Generator) -> Sample:

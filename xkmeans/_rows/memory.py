@@ -29,12 +29,6 @@ class MemoryRows(Rows):
         self.block = Block(space.put(matrix.values), space, None if weights is None else self.work.put(weights))
         self.survey = survey_block(kernels, self.block, name, matrix.columns)
 
-    @classmethod
-    def sample(cls, rows: Rows, values: Array, weights: Array | None, k: int) -> "MemoryRows":
-        """Values that stand in for `rows`, placed for comparing with `k` centres. They serve while `rows` is open."""
-        space, kernels = rows.place_sample(values.shape[0], k)
-        return cls(Matrix(space.put(values), space, rows.dtype), rows.engine, space, kernels, weights)
-
     def source(self) -> Array:
         return self._matrix.in_floats().values
 
@@ -58,3 +52,16 @@ class MemoryRows(Rows):
 
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         return self.home.put(operation(self.kernels, self.block, *arguments))
+
+
+class SampledRows(MemoryRows):
+    """Values that stand in for `rows`, placed for comparing with `k` centres. They serve while `rows` is open."""
+
+    def __init__(self, rows: Rows, values: Array, weights: Array | None, k: int) -> None:
+        space, kernels = rows.place_sample(values.shape[0], k)
+        super().__init__(Matrix(space.put(values), space, rows.dtype), rows.engine, space, kernels, weights)
+        self._table_home = rows.home
+
+    def source(self) -> Array:
+        """In the library of the user's table, wherever the sample was placed."""
+        return self._table_home.put(super().source())

@@ -38,7 +38,7 @@ def bind_stages(screening: Screening, block: Block, bounds: Bounds, sums: Sums) 
             counts = screening.counts[number * len(screens) + stage :]
             lists = Lists(incoming, outgoing, counts, launcher.absent("int32"), 0, launcher.absent("float16"))
             given: Arguments = arguments | {"lists": lists, "FIRST": stage == 0, "LAST": stage == len(screens) - 1}
-            programs = launcher.programs_for(sweep.sweep, slab.stop - slab.start, tile, given)
+            programs = screening.programs_for(sweep.sweep, slab.stop - slab.start, tile, given)
             room = min(_LONGEST_LIST, private_bytes // (_PRIVATE_BYTES * programs))
             stages.append((tile, programs, max(1, room // tile.rows) * tile.rows, given))
         entries = max(programs * room for _, programs, room, _ in stages)

@@ -123,7 +123,7 @@ class Card:
     def __init__(self, specs: cuda.Specs) -> None:
         self.specs = specs
         self.loaded: dict[tuple[Any, ...], tuple[Any, int]] = {}  # each function, and its parameters beyond ours
-        self.verdicts: dict[Any, str | None] = {}  # for each `Variant` tried: what is wrong with it
+        self.verdicts: dict[Any, str | None] = {}  # for each case of `trial`: what is wrong with it
 
     def attach(self, space: Space) -> None:
         """Let this thread load and launch kernels."""

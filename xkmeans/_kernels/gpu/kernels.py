@@ -217,6 +217,6 @@ class TritonKernels(DeviceKernels):
         screening.draw(Positions=positions, Before=positions)
         tile = launcher.variant_of(block.X).seeding(self.card.specs)
         arguments = screening.arguments | launcher.rows(block, slice(0, block.n)) | own
-        programs = launcher.programs_for(kernel, block.n, tile, arguments | {"Staged": launcher.absent("float16")})
+        programs = screening.programs_for(kernel, block.n, tile, arguments | {"Staged": launcher.absent("float16")})
         arguments["Staged"] = launcher.empty(screening.staged_cells(tile, programs), "float16")
         launcher.bind(kernel, programs, tile, arguments)()

@@ -13,6 +13,9 @@ from xkmeans._kernels.gpu.tiles import Tile, Variant
 from xkmeans._kernels.screen import Screen
 
 MOST_ROWS = 1 << 30  # in one launch, so that an int32 counts them with room to spare
+# Bytes. Staged rows may take half as much as their table, within these limits: the first is next to nothing on any
+# card, and the second still gives every processor a program at 10,000 columns.
+_LEAST_STAGED, _MOST_STAGED = 1 << 26, 1 << 30
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -76,6 +79,7 @@ class Screening:
     def __init__(self, launcher: Launcher, block: Block, screen: Screen, k: int) -> None:
         variant, d, empty = launcher.variant_of(block.X), int(block.X.shape[1]), launcher.empty
         self.launcher, self.screens = launcher, variant.screens(launcher.card.specs)
+        self._staged_bytes = min(max(block.X.nbytes // 2, _LEAST_STAGED), _MOST_STAGED)
         on_tensor_cores = [tile for tile in self.screens if tile.form != "direct"]
         padded_k = round_up(k, max([tiles.PADDING, *(tile.centers for tile in on_tensor_cores)]))
         pitch = round_up(d, max([tiles.PADDING, *(tile.columns for tile in on_tensor_cores)]))
@@ -104,6 +108,11 @@ class Screening:
         self.draw = launcher.bind(
             panel.draw_centers, padded_k // tiles.CENTERS.centers, tiles.CENTERS, self.arguments | own
         )
+
+    def programs_for(self, kernel: Any, n: int, tile: Tile, arguments: Arguments) -> int:
+        """`Launcher.programs_for`, or fewer if very wide rows would take too much scratch memory."""
+        affordable = self._staged_bytes // (2 * self.staged_cells(tile, 1))
+        return min(self.launcher.programs_for(kernel, n, tile, arguments), max(affordable, 1))
 
     def staged_cells(self, tile: Tile, programs: int) -> int:
         """The float16 scratch memory that programs of a screen need."""

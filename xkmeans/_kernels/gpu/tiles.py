@@ -53,7 +53,7 @@ MATRIX = Tile(32, 64)
 _LAST_RESORT, _LAST_RESORT_OF_ROOTS = Tile(8, 256, 4), Tile(8, 128, 1)
 # The screens that were fastest on an H100 for dense float32 rows, by their width.
 _HOPPER_SCREENS = {
-    16: (Tile(128, 16, 16, "half", 2, registers=128, ahead=True), Tile(64, 32, 16, "split", stages=2), _LAST_RESORT),
+    16: (Tile(128, 16, 16, "half", 2, registers=168, ahead=True), Tile(64, 32, 16, "split", stages=2), _LAST_RESORT),
     32: (Tile(128, 32, 32, "half", 2, stages=3, registers=168), Tile(64, 32, 32, "split", stages=2), _LAST_RESORT),
     64: (Tile(128, 64, 64, "half", 2, stages=3), Tile(64, 32, 64, "split", stages=2), _LAST_RESORT),
     128: (Tile(128, 64, 128, "half", 2, warps=8, stages=3), Tile(64, 32, 128, "split", stages=2), _LAST_RESORT),

@@ -33,7 +33,7 @@ class CheckedKernels(TritonKernels):
         self.required = required
 
     def may_run(self, variant: Variant) -> bool:
-        first = variant not in self.card.verdicts
+        first = _case(self.metric, variant) not in self.card.verdicts
         fault = verdict(self.card, self.space, self.metric, variant)
         if fault is None:
             return True
@@ -47,7 +47,8 @@ class CheckedKernels(TritonKernels):
 
 def verdict(card: Card, space: Space, metric: Metric, variant: Variant) -> str | None:
     """What is wrong with a variant on this card, if anything. Only the first call tries it."""
-    if variant not in card.verdicts:
+    case = _case(metric, variant)
+    if case not in card.verdicts:
         try:
             with closing(TritonKernels(metric, space, card)) as kernels, np.errstate(all="ignore"):
                 wrong = _disagreements(kernels, variant)
@@ -56,8 +57,13 @@ def verdict(card: Card, space: Space, metric: Metric, variant: Variant) -> str |
             if cuda.is_out_of_memory(error):  # That says nothing about the kernels.
                 raise
             fault = cuda.brief(error)
-        card.verdicts[variant] = fault and f"The Triton kernels failed their check on the {card.specs.name}: {fault}."
-    return card.verdicts[variant]
+        card.verdicts[case] = fault and f"The Triton kernels failed their check on the {card.specs.name}: {fault}."
+    return card.verdicts[case]
+
+
+def _case(metric: Metric, variant: Variant) -> tuple[Variant, bool, bool]:
+    """What one trial speaks for. Metrics that share their compiled kernels may still take other paths through them."""
+    return variant, metric.unit_rows, metric.descends
 
 
 def _hard_table(variant: Variant) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
