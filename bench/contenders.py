@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import xkmeans
-from xkmeans._base.arrays import to_host
+from xkmeans._core.device import to_host
 
 
 def _ours(library, kernels, X, start, metric):

@@ -152,7 +152,7 @@ def main():
         return f"This needs {', '.join(lacking)}, which cannot be imported. --count and --tiny need no GPU."
     if options.count:
         return count(options.count)
-    from xkmeans._kernels.gpu.cuda import cupy_obstacle
+    from xkmeans._kernels.cuda import cupy_obstacle
 
     if not options.tiny and (obstacle := cupy_obstacle()):
         return f"{obstacle} Without a GPU, only --count and --tiny run."

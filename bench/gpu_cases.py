@@ -13,13 +13,13 @@ import numpy as np
 
 import xkmeans
 from bench.contenders import flashlib_lloyd
-from xkmeans._base.arrays import slices, to_host
-from xkmeans._base.metrics import Metric
-from xkmeans._fit.partition import Partition
-from xkmeans._fit.result import inertia
+from xkmeans._algorithms.partition import Partition
+from xkmeans._api.result import inertia
+from xkmeans._core.device import slices, to_host
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_rows
+from xkmeans._kernels import cuda
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.gpu import cuda
-from xkmeans._rows.opening import open_rows
 
 NEEDS = {
     "triton": {"triton"},
@@ -32,8 +32,8 @@ NEEDS = {
 
 
 class Bench:
-    def __init__(self, space, tiny):
-        self.space, self.tiny = space, tiny
+    def __init__(self, device, tiny):
+        self.device, self.tiny = device, tiny
         self.cupy = sys.modules["cupy"]
         self.iterations = 2 if tiny else 50
 
@@ -43,10 +43,10 @@ class Bench:
             (warm or call)()
         times = []
         while len(times) < (1 if self.tiny else repeats) and sum(times) < 1:
-            self.space.device.synchronize()
+            self.device.handle.synchronize()
             started = time.perf_counter()
             result = call()
-            self.space.device.synchronize()
+            self.device.handle.synchronize()
             times.append(time.perf_counter() - started)
         return statistics.median(times), result
 
@@ -69,7 +69,7 @@ class Bench:
         for slab in slices(n, (1 << 24) // d):
             size = slab.stop - slab.start
             X[slab] = means[rng.integers(0, k, size)] + rng.standard_normal((size, d), dtype=np.float32)
-        return self.space.put(X), self.space.put(X[:k].copy())
+        return self.device.put(X), self.device.put(X[:k].copy())
 
     def ceilings(self):
         side = 32 if self.tiny else 8192
@@ -77,7 +77,7 @@ class Bench:
         source = self.mixture(8 * side, side, 1)[0]
         moved = 2 * source.nbytes / self.timed(source.copy, 20)[0]
         rate = 2 * side**3 / self.timed(lambda: square @ square, 20)[0]
-        return {"card": cuda.specs_of(self.space).name, "bytes_per_second": moved, "flops": rate}
+        return {"card": cuda.specs_of(self.device).name, "bytes_per_second": moved, "flops": rate}
 
     def pass_contenders(self, X, start, metric):
         """A pass that labels every row: alone, with the sums of all rows, and after the check of the table."""
@@ -208,8 +208,8 @@ def report(case, who, measure):
 
 def main(cases, tiny, missing, without):
     warnings.simplefilter("ignore", xkmeans.ConvergenceWarning)
-    with nullcontext((cuda.cupy_space(), None)) if gpus.REAL else gpus.open_gpu() as (space, _):
-        bench = Bench(space, tiny)
+    with nullcontext((cuda.cupy_device(), None)) if gpus.REAL else gpus.open_gpu() as (device, _):
+        bench = Bench(device, tiny)
         for case in cases:
             if case == ["ceilings"]:
                 report(case, "cupy", bench.ceilings)

@@ -186,7 +186,7 @@ def minibatch(scale):
 
 def estimate(scale):
     """The costs behind the estimate for 10 billion rows of 16 float32 columns on 64 workers of one thread."""
-    from xkmeans._rows.dask_runners import GROUP_BYTES, ClusterRunner
+    from xkmeans._data.dask_runners import GROUP_BYTES, ClusterRunner
 
     n, calls, spent, step = int(10e6 * scale), 500, [], ClusterRunner.step
 

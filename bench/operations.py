@@ -148,7 +148,7 @@ def threads():
 
 def serial_share():
     """The time of a one-thread fit, against the part of it outside the kernels, which more threads cannot shorten."""
-    from xkmeans._kernels.cpu.team import Team
+    from xkmeans._kernels.numba.pool import Team
 
     shared, run = [], Team.run
 

@@ -22,13 +22,14 @@ from unittest import mock
 import numpy as np
 import triton
 
-from xkmeans._base.arrays import HOST
-from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import Block, Course, Layout, Probe, Progress, Tally
-from xkmeans._kernels.gpu import assigning, cuda
-from xkmeans._kernels.gpu.card import Card
-from xkmeans._kernels.gpu.kernels import TritonKernels
-from xkmeans._kernels.lottery import Lottery
+from xkmeans._core.device import HOST
+from xkmeans._core.metrics import Metric
+from xkmeans._kernels import cuda
+from xkmeans._kernels.contract import Block, ClusterSums, Pivots, StepPlan, StepsTaken, SumLayout
+from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.triton import steps
+from xkmeans._kernels.triton.card import Card
+from xkmeans._kernels.triton.kernels import TritonKernels
 
 SHARED = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
 MATRIX_INSTRUCTIONS = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
@@ -47,7 +48,7 @@ class Uninstalled(Card):
         super().__init__(specs)
         self.compiled = []
 
-    def attach(self, space):
+    def attach(self, device):
         pass
 
     def load(self, compiled):
@@ -59,25 +60,25 @@ def compile_variant(card, dtype, dense, p, d):
     X, ones = np.ones((256, d - (not dense)), dtype), np.ones(256)
     centers, block = X[:2].astype(np.float64), Block(X, HOST, largest=1.0)
     kernels = TritonKernels(Metric("minkowski", float(p)), HOST, card)
-    tally = Tally.empty(Layout(X.shape[1], (1.5,), (1.5,)), 2)
+    tally = ClusterSums.empty(SumLayout(X.shape[1], (1.5,), (1.5,)), 2)
     with (
         np.errstate(all="ignore"),
         mock.patch.object(cuda, "current_stream", return_value=0),
         mock.patch.object(kernels.launcher, "empty", lambda shape, dtype: np.zeros(shape, dtype)),
-        mock.patch.object(assigning.Assigner, "_read_log", return_value=[[0.0] * 4]),
+        mock.patch.object(steps.Assigner, "_read_log", return_value=[[0.0] * 4]),
     ):
         kernels.extent(block)
         kernels.assign(block, kernels.positions(X[:2]), tally)
-        kernels.descend(block, tally, Progress(centers, centers, None, [], 0), Course(1, 0, 0, lambda _: 0, None))
+        kernels.descend(block, tally, StepsTaken(centers, centers, None, [], 0), StepPlan(1, 0, 0, lambda _: 0, None))
         labels = block.marked.labels
         kernels.costs(block, slice(0, 256), centers, labels)
         kernels.closer(block, centers, ones)
         kernels.runners_up(block, centers, labels, ones[:2])
         kernels.distances(block, centers, np.float64)
         kernels.total(ones)
-        kernels.drawn(Lottery(0, ones, 0.0, labels, ones, ones))
+        kernels.drawn(PoissonSample(0, ones, 0.0, labels, ones, ones))
         if p != 2:
-            kernels.balance(block, Probe(centers, centers, centers, np.ones(2)))
+            kernels.balance(block, Pivots(centers, centers, centers, np.ones(2)))
 
 
 def describe(specs, compiled):

@@ -13,7 +13,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from xkmeans._kernels.gpu import cuda
+from xkmeans._kernels import cuda
 
 # Kernel "launches", blocking "reads", "uploads", and the "pinned bytes" that CuPy's pool would keep.
 COUNTS = Counter()
@@ -256,13 +256,13 @@ def _modules():
 def installed(major=9):
     """Meanwhile, `import cupy` finds the stand-in, with a card of this compute capability."""
     CARD["major"] = major
-    cuda.specs_of_device.cache_clear()
+    cuda._specs.cache_clear()
     before = {name: sys.modules.pop(name, None) for name in _modules()}
     sys.modules.update(_modules())
     try:
         yield _modules()["cupy"]
     finally:
-        cuda.specs_of_device.cache_clear()
+        cuda._specs.cache_clear()
         for name, module in before.items():
             sys.modules.pop(name, None)
             if module is not None:

@@ -12,13 +12,13 @@ import gpus
 import numpy as np
 
 import xkmeans
-from xkmeans._base.metrics import Metric
-from xkmeans._fit import passes
-from xkmeans._fit.partition import Partition
-from xkmeans._kernels.contract import Course
+from xkmeans._algorithms import passes
+from xkmeans._algorithms.partition import Partition
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_rows
+from xkmeans._kernels.contract import StepPlan
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.gpu import tiles
-from xkmeans._rows.opening import open_rows
+from xkmeans._kernels.triton import tiles
 
 FULL_ROWS = 10_000_000
 _LONG = 1 << 14  # rows in a tile
@@ -56,10 +56,10 @@ def _counted(call):
 def iteration(n, d, k, metric, kernels, first=2, more=8):
     """What each iteration after the first few adds."""
     X, totals = mixture(n, 2, k) @ mixture(2, d, 1), []  # In a plane, a descent goes on for long.
-    with stand_in(1 << (n - 1).bit_length()) as space:
+    with stand_in(1 << (n - 1).bit_length()) as device:
         for steps in (first, first + more):
             options = {"init": X[:k], "max_iter": steps, "tol": 0, "metric": metric, "kernels": kernels}
-            counts, fit = _counted(lambda options=options: xkmeans.kmeans(space.put(X), k, **options))
+            counts, fit = _counted(lambda options=options: xkmeans.kmeans(device.put(X), k, **options))
             assert fit.n_iter == steps, "the descent ended too soon to be counted"
             totals.append(counts)
     return (totals[1] - totals[0]) / more
@@ -69,33 +69,33 @@ def default_fit(n=FULL_ROWS, d=16, k=64):
     """On fewer than FULL_ROWS, slabs shrink in proportion, so that a pass still takes as many."""
     X = mixture(n, d, k)
     with (
-        stand_in(min(_LONG, 1 << (n // 32).bit_length())) as space,
+        stand_in(min(_LONG, 1 << (n // 32).bit_length())) as device,
         mock.patch.object(passes, "_MOST_SLAB_ROWS", passes._MOST_SLAB_ROWS * n // FULL_ROWS),
     ):
-        return _counted(lambda: xkmeans.kmeans(space.put(X), k, random_state=0, backend="cupy"))[0]
+        return _counted(lambda: xkmeans.kmeans(device.put(X), k, random_state=0, backend="cupy"))[0]
 
 
 def predict(d, metric):
     X = mixture(300, d, 5)
-    with stand_in(512) as space:
-        rows = space.put(X)
+    with stand_in(512) as device:
+        rows = device.put(X)
         fit = xkmeans.kmeans(rows, 5, init=X[:5], max_iter=1, metric=metric, kernels="tuned")
         return _counted(lambda: fit.predict(rows, kernels="tuned"))[0]
 
 
 def python_microseconds(steps=4000):
     """The host's time for one launch of a tuned iteration, with a driver that returns at once."""
-    from xkmeans._kernels.gpu import assigning, card
+    from xkmeans._kernels.triton import card, steps
 
     X, started = mixture(2048, 16, 8), []
     idle = SimpleNamespace(starter=lambda *_: lambda: started.append(None))
-    with stand_in(2048) as space, open_rows(space.put(X), Metric(), Engine(kernels="tuned"), 1) as rows:
-        partition, interpreted = Partition(rows, X[:8].astype(float)), card.card_of(space)
+    with stand_in(2048) as device, open_rows(device.put(X), Metric(), Engine(kernels="tuned"), 1) as rows:
+        partition, interpreted = Partition(rows, X[:8].astype(float)), card.card_of(device)
         with (
             mock.patch.object(type(interpreted), "bind", card.Card.bind),
             mock.patch.object(interpreted, "_function", return_value=(idle, 0)),
-            mock.patch.object(assigning.Assigner, "_read_log", return_value=[[1.0] * 4] * 8),
+            mock.patch.object(steps.Assigner, "_read_log", return_value=[[1.0] * 4] * 8),
         ):
             since = time.perf_counter()
-            partition.run_ahead(Course(steps, 0, 0, lambda _: 0, None), None)
+            partition.run_ahead(StepPlan(steps, 0, 0, lambda _: 0, None), None)
             return (time.perf_counter() - since) / len(started) * 1e6

@@ -9,7 +9,7 @@ from unittest import mock
 
 import cupy_stand_in
 
-from xkmeans._kernels.gpu import cuda
+from xkmeans._kernels import cuda
 
 REAL = not os.environ.get("TRITON_INTERPRET") and cuda.cupy_obstacle() is None
 if not REAL:
@@ -23,16 +23,16 @@ def open_gpu(checked=False, truncating=False):
     Unless `checked`, the kernels skip their first-use check, so that a fault shows in the test that meets it. A card
     that is `checked` starts with no verdicts.
     """
-    from xkmeans._kernels.gpu import card, trial
+    from xkmeans._kernels.triton import card, trial
 
     with ExitStack() as held:
         if not REAL:
             from interpreter import InterpretedCard
 
             held.enter_context(cupy_stand_in.installed())
-            stand_in = InterpretedCard(cuda.specs_of(cuda.cupy_space()), truncating)
+            stand_in = InterpretedCard(cuda.specs_of(cuda.cupy_device()), truncating)
             held.enter_context(mock.patch.dict(card._cards, {0: stand_in}))
-        space = cuda.cupy_space()
-        held.enter_context(mock.patch.object(card.card_of(space), "verdicts", {}))
+        device = cuda.cupy_device()
+        held.enter_context(mock.patch.object(card.card_of(device), "verdicts", {}))
         held.enter_context(mock.patch.object(trial, "verdict", trial.verdict if checked else lambda *_: None))
-        yield space, card.card_of(space)
+        yield device, card.card_of(device)

@@ -17,8 +17,8 @@ from cupy_stand_in import COUNTS
 from numpy.lib.array_utils import byte_bounds
 from triton.runtime import interpreter
 
-from xkmeans._kernels.gpu import rows
-from xkmeans._kernels.gpu.card import Card, parameters, type_of
+from xkmeans._kernels.triton import rows
+from xkmeans._kernels.triton.card import Card, parameters, type_of
 
 BUILDER = interpreter.interpreter_builder
 _patched = set()
@@ -98,13 +98,13 @@ class InterpretedCard(Card):
         dot = _truncating_dot if truncating else BUILDER.create_dot
         self.dot = lambda a, b, *rest: dot(_widened(a), _widened(b), *rest)
 
-    def attach(self, space):
+    def attach(self, device):
         pass
 
     def most_programs(self, kernel, arguments):
         return 2
 
-    def bind(self, kernel, programs, space, arguments):
+    def bind(self, kernel, programs, device, arguments):
         arguments = dict(arguments)
 
         def launch(**changes):

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xkmeans
-from xkmeans._front.cli import main
+from xkmeans._cli.main import main
 
 CUSTOMERS = Path(__file__).parents[1] / "examples/customers.csv"
 AWKWARD = 'code;x;note;cluster\n007;1,50;"a;b";old\n008;2,0;=1+1;old\n009; 30 ;"say ""hi""\nthen";\n010;NA;#N/A;new\n'

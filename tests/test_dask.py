@@ -12,7 +12,7 @@ import pytest
 import oracle
 import xkmeans
 from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
-from xkmeans._base.metrics import Metric
+from xkmeans._core.metrics import Metric
 from xkmeans._kernels.dispatch import Engine
 
 dask = pytest.importorskip("dask")
@@ -135,7 +135,7 @@ def test_refusals():
 
 
 def test_a_task_leaves_its_inputs_as_they_were(kernels):
-    from xkmeans._rows import dask_tasks as tasks
+    from xkmeans._data import dask_tasks as tasks
 
     setup, group = tasks.Setup(Metric(), Engine("numpy", kernels), None), ([0], [TABLE], [None])
     held = tasks.survey(setup, *group)
@@ -172,7 +172,7 @@ class TestWorkerProcesses:
         assert 0 < len(pickle.dumps(received)) < X.nbytes / 20
 
     def test_killing_a_worker_mid_fit_changes_nothing(self, client, monkeypatch):
-        from xkmeans._rows.dask_rows import DaskRows
+        from xkmeans._data.dask_rows import DaskRows
 
         assign, passes, killed = DaskRows.assign, [], []
 

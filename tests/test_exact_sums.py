@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xkmeans._base.exact import Total, add_columns, grid_for, split
+from xkmeans._core.exact_sums import Total, add_columns, grid_for, split
 
 
 @given(st.lists(st.floats(-1e100, 1e100).filter(lambda x: x == 0 or abs(x) > 1e-200), min_size=1, max_size=40))

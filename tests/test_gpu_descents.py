@@ -14,14 +14,14 @@ from hypothesis import strategies as st
 import oracle
 import xkmeans
 from strategies import seeds, some_weights
-from xkmeans._base.arrays import HOST, space_of, to_host
-from xkmeans._base.metrics import Metric
-from xkmeans._fit.lloyd import Limits, descend
-from xkmeans._fit.partition import Partition
-from xkmeans._fit.sampling import Sample
-from xkmeans._front.cli import main
+from xkmeans._algorithms.lloyd import Limits, descend
+from xkmeans._algorithms.partition import Partition
+from xkmeans._algorithms.sampling import Sample
+from xkmeans._cli.main import main
+from xkmeans._core.device import HOST, device_of, to_host
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._rows.opening import open_rows
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
@@ -32,8 +32,8 @@ NOISE = np.random.default_rng(1).normal(size=(400, 3))  # A descent on it takes 
 
 @pytest.fixture(scope="module", autouse=True)
 def gpu():
-    with open_gpu() as (space, _):
-        yield space
+    with open_gpu() as (device, _):
+        yield device
 
 
 def descent_on(options, X, start, limits, metric="euclidean", weights=None):
@@ -169,7 +169,7 @@ def test_a_small_table_is_fitted_on_the_host_unless_the_gpu_is_asked_for(gpu):
     rows, options = gpu.put(X), {"init": X[:3], "max_iter": 1}
     fit = xkmeans.kmeans(rows, 3, **options)
     assert fit.backend == "numpy"
-    assert {space_of(each).name for each in (fit.centers, fit.labels, fit.sizes, fit.predict(rows))} == {"cupy"}
+    assert {device_of(each).name for each in (fit.centers, fit.labels, fit.sizes, fit.predict(rows))} == {"cupy"}
     for asked in ({"backend": "cupy"}, {"kernels": "tuned"}, {"kernels": "portable"}):
         assert xkmeans.kmeans(rows, 3, **options, **asked).backend == "cupy"
     assert Engine().place(rows, work=1e12).name == "cupy"
@@ -180,14 +180,14 @@ def test_a_small_table_is_fitted_on_the_host_unless_the_gpu_is_asked_for(gpu):
 )
 def test_a_sample_goes_to_the_host_if_its_passes_are_short(gpu, kernels, k, on_host):
     with open_rows(gpu.put(X), Metric(), Engine("cupy", kernels), 1) as rows:
-        assert (Sample.whole(rows, k).rows.space is HOST) == on_host
+        assert (Sample.whole(rows, k).rows.device is HOST) == on_host
 
 
 @pytest.mark.parametrize("init_size", [10, 10**6])
 @pytest.mark.parametrize("backend", [None, "cupy"])
 def test_a_function_that_seeds_a_sample_gets_the_library_of_the_table(gpu, init_size, backend):
     def init(rows, k, random_state):
-        seen.append(space_of(rows).name)
+        seen.append(device_of(rows).name)
         return rows[:k]
 
     seen = []

@@ -15,9 +15,8 @@ from gpus import REAL, open_gpu
 
 import oracle
 import xkmeans
-from xkmeans._base.arrays import HOST
-from xkmeans._kernels import dispatch
-from xkmeans._kernels.gpu import cuda
+from xkmeans._core.device import HOST
+from xkmeans._kernels import cuda, dispatch
 
 X = oracle.blobs(40, 3, 2, dtype=np.float32)
 ROOT = Path(__file__).parents[1]
@@ -83,13 +82,13 @@ def test_kernels_that_pass_their_check_run_and_are_checked_once(card, monkeypatc
     assert first.kernels == "triton"
     oracle.assert_consistent(X, first)
     assert list(card.verdicts.values()) == [None]
-    monkeypatch.setattr("xkmeans._kernels.gpu.trial._disagreements", lambda *_: ["labels"])
+    monkeypatch.setattr("xkmeans._kernels.triton.trial._disagreements", lambda *_: ["labels"])
     assert fit(kernels="tuned").kernels == "triton"
 
 
 def test_a_pass_under_one_metric_does_not_vouch_for_another(card, monkeypatch):
     monkeypatch.setattr(
-        "xkmeans._kernels.gpu.trial._disagreements", lambda kernels, _: ["labels"] * kernels.metric.unit_rows
+        "xkmeans._kernels.triton.trial._disagreements", lambda kernels, _: ["labels"] * kernels.metric.unit_rows
     )
     assert fit(kernels="tuned").kernels == "triton"
     with pytest.raises(RuntimeError, match="got the labels wrong"):
@@ -186,7 +185,7 @@ def test_what_counts_as_a_full_gpu():
 @pytest.mark.parametrize("lack", ["8.0", "Triton cannot be loaded"])
 def test_an_old_card_or_no_triton_is_quietly_portable(card, monkeypatch, lack):
     if lack == "8.0":
-        monkeypatch.setattr(cuda, "specs_of", lambda space: cuda.Specs("Tesla T4", 75, 64 << 10, 40))
+        monkeypatch.setattr(cuda, "specs_of", lambda device: cuda.Specs("Tesla T4", 75, 64 << 10, 40))
     else:
         monkeypatch.setitem(sys.modules, "triton", None)
     assert fit().kernels == "portable"
@@ -199,7 +198,7 @@ def test_the_device_is_current_for_the_whole_call_and_no_longer(card, monkeypatc
     events = []
 
     @contextmanager
-    def on_device(space):
+    def made_current(device):
         events.append("enter")
         yield
         events.append("leave")
@@ -208,7 +207,7 @@ def test_the_device_is_current_for_the_whole_call_and_no_longer(card, monkeypatc
         assert events.count("enter") == events.count("leave") + 1
         return start
 
-    monkeypatch.setattr(cuda, "on_device", on_device)
+    monkeypatch.setattr(cuda, "made_current", made_current)
     try:
         xkmeans.kmeans(X, 2, init=init, backend="cupy", kernels="portable")
     except ValueError:

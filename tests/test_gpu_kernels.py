@@ -12,19 +12,19 @@ from sklearn.metrics import silhouette_samples
 
 import oracle
 import xkmeans
-from xkmeans._base.arrays import HOST, space_of, to_host
-from xkmeans._base.exact import Total
-from xkmeans._base.metrics import Metric
-from xkmeans._kernels.contract import SPREAD, Block, Probe, Tally
+from xkmeans._core.device import HOST, device_of, to_host
+from xkmeans._core.exact_sums import Total
+from xkmeans._core.metrics import Metric
+from xkmeans._data.survey import survey_block
+from xkmeans._kernels.array_api.kernels import ArrayApiKernels
+from xkmeans._kernels.contract import SPREAD, Block, ClusterSums, Pivots
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.gpu.tiles import Variant
-from xkmeans._kernels.lottery import Lottery
-from xkmeans._kernels.portable import PortableKernels
-from xkmeans._rows.survey import survey_block
+from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.triton.tiles import Variant
 
 pytest.importorskip("triton")
-from xkmeans._kernels.gpu import kernels as triton_kernels
-from xkmeans._kernels.gpu import launching
+from xkmeans._kernels.triton import kernels as triton_kernels
+from xkmeans._kernels.triton import launching
 
 EUCLIDEAN = Metric()
 ON_GPU = {"backend": "cupy", "kernels": "tuned"}
@@ -33,25 +33,25 @@ needs_gpu = pytest.mark.skipif(not REAL, reason="needs a GPU")
 
 @pytest.fixture(scope="module")
 def gpu():
-    with open_gpu(truncating=True) as (space, _):
-        yield space
+    with open_gpu(truncating=True) as (device, _):
+        yield device
 
 
-def surveyed(kernels, space, X, weights=None):
-    block = Block(space.put(X), space, None if weights is None else space.put(weights))
+def surveyed(kernels, device, X, weights=None):
+    block = Block(device.put(X), device, None if weights is None else device.put(weights))
     return block, survey_block(kernels, block).layout(X.shape[1], kernels.metric)
 
 
-def tuned(space, metric=EUCLIDEAN):
-    return closing(Engine(**ON_GPU).kernels_for(None, space, metric, 0))
+def tuned(device, metric=EUCLIDEAN):
+    return closing(Engine(**ON_GPU).kernels_for(None, device, metric, 0))
 
 
-def passes(kernels, space, X, path, weights=None):
+def passes(kernels, device, X, path, weights=None):
     """What each assignment along a path of centres leaves behind."""
-    block, layout = surveyed(kernels, space, X, weights)
-    tally = Tally.empty(layout, len(path[0]), space)
+    block, layout = surveyed(kernels, device, X, weights)
+    tally = ClusterSums.empty(layout, len(path[0]), device)
     for centers in path:
-        centers = space.put(kernels.metric.positions(centers, np))
+        centers = device.put(kernels.metric.positions(centers, np))
         kernels.assign(block, centers, tally)
         costs = kernels.costs(block, slice(0, block.n), centers, block.marked.labels)
         yield (
@@ -61,10 +61,10 @@ def passes(kernels, space, X, path, weights=None):
         )
 
 
-def assert_parity(space, X, path, metric=EUCLIDEAN, weights=None, kernels=None):
-    wanted = passes(PortableKernels(metric, HOST), HOST, to_host(X), path, weights)
-    with tuned(space, metric) if kernels is None else closing(kernels) as kernels:
-        for centers, ours, theirs in zip(path, passes(kernels, space, X, path, weights), wanted, strict=True):
+def assert_parity(device, X, path, metric=EUCLIDEAN, weights=None, kernels=None):
+    wanted = passes(ArrayApiKernels(metric, HOST), HOST, to_host(X), path, weights)
+    with tuned(device, metric) if kernels is None else closing(kernels) as kernels:
+        for centers, ours, theirs in zip(path, passes(kernels, device, X, path, weights), wanted, strict=True):
             if not metric.unit_rows:
                 np.testing.assert_array_equal(ours[0], oracle.nearest(to_host(X), centers, metric.name, metric.p))
             np.testing.assert_array_equal(ours[0], theirs[0])
@@ -179,9 +179,9 @@ def test_leads_are_lower_bounds(gpu, d, outlier):
     X[0] *= outlier
     with tuned(gpu) as kernels:
         block, layout = surveyed(kernels, gpu, X)
-        kernels.assign(block, gpu.put(centers), Tally.empty(layout, 7, gpu))
+        kernels.assign(block, gpu.put(centers), ClusterSums.empty(layout, 7, gpu))
     distances = np.sort(oracle.costs(X[1:], centers)) ** 0.5 * block.marked.plan.scale
-    shares = to_host(block.marked.leads)[1:] / (distances[:, 1] - distances[:, 0])
+    shares = to_host(block.marked.gaps)[1:] / (distances[:, 1] - distances[:, 0])
     assert 0.9 < np.median(shares) <= shares.max() <= 1
 
 
@@ -241,7 +241,7 @@ def test_bounds_skip_rows_and_screens_settle_the_rest(gpu, monkeypatch):
         bind, bound = kernels.card.bind, {}
         monkeypatch.setattr(kernels.card, "bind", lambda *given: bound.update(given[-1]) or bind(*given))
         block, layout = surveyed(kernels, gpu, X)
-        tally, start = Tally.empty(layout, 8, gpu), wander(X, 8, 1)[0]
+        tally, start = ClusterSums.empty(layout, 8, gpu), wander(X, 8, 1)[0]
         kernels.assign(block, gpu.put(start), tally)
         assert (tally.moved, block.marked.share) == (256, 1)
         assert to_host(bound["Counts"]).sum() < 0.15 * 256
@@ -269,17 +269,17 @@ def test_balance(gpu, p, room, monkeypatch):
     X, weights = np.round(oracle.blobs(400, 8, 3, dtype="f4"), 1), np.arange(400.0) % 3
     metric, pivots = Metric.named("minkowski", p), wander(X, 3, 1)[0]
     units = np.full((3, 8), 1.0 if p == 1 else 1 / 64)
-    probe = Probe(pivots, units, np.full((3, 8), 0.25 * (p == 1)), np.array([2.0**-10, 0, 2.0**-10]))
+    probe = Pivots(pivots, units, np.full((3, 8), 0.25 * (p == 1)), np.array([2.0**-10, 0, 2.0**-10]))
     if room:
         monkeypatch.setattr(triton_kernels, "most_listed", lambda block: room)
 
-    def balance(kernels, space):
-        block, layout = surveyed(kernels, space, X, weights)
-        kernels.assign(block, space.put(pivots), Tally.empty(layout, 3, space))
+    def balance(kernels, device):
+        block, layout = surveyed(kernels, device, X, weights)
+        kernels.assign(block, device.put(pivots), ClusterSums.empty(layout, 3, device))
         return kernels.balance(block, probe)
 
     with tuned(gpu, metric) as kernels:
-        ours, theirs = balance(kernels, gpu), balance(PortableKernels(metric, HOST), HOST)
+        ours, theirs = balance(kernels, gpu), balance(ArrayApiKernels(metric, HOST), HOST)
     np.testing.assert_array_equal(np.delete(ours.table, SPREAD, 0), np.delete(theirs.table, SPREAD, 0))
     np.testing.assert_allclose(ours.table[SPREAD], theirs.table[SPREAD], rtol=1e-12)
     np.testing.assert_array_equal(ours.weights, theirs.weights)
@@ -295,8 +295,8 @@ def test_runners_up(gpu, d, metric, monkeypatch):
     costs = oracle.costs(X, centers, metric.name)
     labels, others = costs.argmin(1).astype("i4"), costs * discounts
     others[np.arange(100), labels] = np.inf
-    left, portable = [], PortableKernels.runners_up
-    monkeypatch.setattr(PortableKernels, "runners_up", lambda *given: left.append(given[1].n) or portable(*given))
+    left, portable = [], ArrayApiKernels.runners_up
+    monkeypatch.setattr(ArrayApiKernels, "runners_up", lambda *given: left.append(given[1].n) or portable(*given))
     with tuned(gpu, metric) as kernels:
         found = kernels.runners_up(surveyed(kernels, gpu, X)[0], *map(gpu.put, (centers, labels, discounts)))
     np.testing.assert_array_equal(to_host(found), others.argmin(1))
@@ -311,14 +311,14 @@ def test_totals_and_draws(gpu, seed, n, low, span):
     vectors = rng.random(3), rng.integers(3, size=n, dtype="i4"), rng.random(n), weights
     first = int(rng.integers(1 << 62)) | (1 << 31) - 100  # so that the low half of an index overflows
 
-    def drawn(kernels, space):
-        rates, *per_row = map(space.put, vectors)
-        return to_host(kernels.drawn(Lottery(first, rates, 0.3, *per_row)))
+    def drawn(kernels, device):
+        rates, *per_row = map(device.put, vectors)
+        return to_host(kernels.drawn(PoissonSample(first, rates, 0.3, *per_row)))
 
     with tuned(gpu) as kernels:
         surveyed(kernels, gpu, np.ones((1, 3), "f4"))
         assert float(kernels.total(gpu.put(values), gpu.put(weights))) == float(Total.of(values * weights))
-        np.testing.assert_array_equal(drawn(kernels, gpu), drawn(PortableKernels(EUCLIDEAN, HOST), HOST))
+        np.testing.assert_array_equal(drawn(kernels, gpu), drawn(ArrayApiKernels(EUCLIDEAN, HOST), HOST))
 
 
 @pytest.mark.parametrize("d", [3, 32])
@@ -369,10 +369,10 @@ def test_pytorch_tensors_are_used_in_place(gpu):
     if REAL and not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
     X = torch.asarray(oracle.blobs(90, 20, 3, dtype="f4"), device="cuda" if REAL else "cpu")[:, :16]
-    space = space_of(X)
+    device = device_of(X)
     with tuned(gpu) as found:
-        kernels = triton_kernels.TritonKernels(EUCLIDEAN, space, found.card)
-    assert_parity(space, X, wander(to_host(X), 5), kernels=kernels)
+        kernels = triton_kernels.TritonKernels(EUCLIDEAN, device, found.card)
+    assert_parity(device, X, wander(to_host(X), 5), kernels=kernels)
 
 
 @needs_gpu
@@ -401,7 +401,7 @@ def test_an_array_stays_on_its_own_device(gpu):
     with cupy.cuda.Device(last):
         X = cupy.asarray(oracle.blobs(500, 3, 3, dtype="f4"))
     assert xkmeans.kmeans(X, 3, random_state=0).labels.device.id == last
-    assert cupy.cuda.runtime.getDevice() == gpu.device.id
+    assert cupy.cuda.runtime.getDevice() == gpu.handle.id
 
 
 def test_a_table_of_more_than_two_billion_cells(gpu):

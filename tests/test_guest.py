@@ -54,16 +54,16 @@ def test_the_first_small_fit_does_not_compile_and_a_later_process_need_not(tmp_p
     first, inertia, loaded = python(fit.format("auto") + "print('numba' in sys.modules)", **cache)
     assert (first, loaded) == ("portable", "False")
     assert python(fit.format("tuned"), **cache) == ["numba", inertia]
-    misses = "from xkmeans._kernels.cpu.sweep import sweep; print(len(sweep.stats.cache_misses))"
+    misses = "from xkmeans._kernels.numba.sweep import sweep; print(len(sweep.stats.cache_misses))"
     assert python(fit.format("auto") + misses, **cache) == ["numba", inertia, "0"]
 
 
 def test_a_cache_file_that_holds_another_metrics_code_is_not_used(tmp_path):
     pytest.importorskip("numba")
     code = """
-        from xkmeans._base.metrics import Metric
+        from xkmeans._core.metrics import Metric
         from xkmeans._kernels.contract import Block
-        from xkmeans._kernels.cpu.kernels import HOST, NumbaKernels
+        from xkmeans._kernels.numba.kernels import HOST, NumbaKernels
         block, zero = Block(np.array([[3.0, 4.0]]), HOST), (np.zeros((1, 2)), np.zeros(1, np.int32))
         for p in (1.0, 2.0):
             print(*NumbaKernels(Metric("minkowski", p), 1).costs(block, slice(0, 1), *zero))

@@ -11,13 +11,13 @@ import oracle
 import xkmeans
 from oracle import host
 from strategies import TRAITS, hard_table, seeds, some_weights, tables
-from xkmeans._base.exact import Total
-from xkmeans._base.metrics import Metric
-from xkmeans._fit.centers import means
-from xkmeans._fit.partition import Partition
+from xkmeans._algorithms.centers import means
+from xkmeans._algorithms.partition import Partition
+from xkmeans._core.exact_sums import Total
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_in_memory
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.lottery import Lottery
-from xkmeans._rows.opening import open_in_memory
+from xkmeans._kernels.poisson import PoissonSample
 
 POWERS = [2, 1, 3]
 
@@ -59,7 +59,7 @@ def test_labels_are_exact_on_every_backend(xp, kernels, trait):
     X = hard_table(0, 200, 17, np.float32, trait)
     centers = hard_centers(X, 40, 0)
     with opened(xp.asarray(X), kernels) as rows:
-        labels = rows.kernels.nearest(rows.block, rows.work.put(centers))
+        labels = rows.kernels.nearest(rows.block, rows.compute_device.put(centers))
     np.testing.assert_array_equal(host(labels), oracle.nearest(X, centers))
 
 
@@ -124,8 +124,8 @@ def test_a_lottery_keeps_each_row_at_its_chance_and_by_its_index_alone(kernels):
     per_row = rng.integers(3, size=n, dtype=np.int32), rng.random(n), rng.integers(3, size=n).astype(float)
     rates, key = np.array([0.0, 0.1, 0.3]), 1 << 61
     with opened(np.ones((1, 1)), kernels) as rows:
-        kept = rows.kernels.drawn(Lottery(key, rates, 0.2, *per_row))
-        later = rows.kernels.drawn(Lottery(key + 777, rates, 0.2, *(each[777:] for each in per_row)))
+        kept = rows.kernels.drawn(PoissonSample(key, rates, 0.2, *per_row))
+        later = rows.kernels.drawn(PoissonSample(key + 777, rates, 0.2, *(each[777:] for each in per_row)))
     np.testing.assert_array_equal(later + 777, kept[kept >= 777])
     chances, groups = (rates[per_row[0]] + 0.2 * per_row[1]) * per_row[2], per_row[0] * 3 + per_row[2].astype(int)
     np.testing.assert_allclose(np.bincount(groups[kept]), np.bincount(groups, chances), rtol=0.06)

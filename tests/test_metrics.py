@@ -105,7 +105,7 @@ def test_the_cost_never_rises_and_the_history_is_true(kernels, metric, p):
 def test_the_textbook_variant_stops_on_a_cycle(monkeypatch):
     """Real cycles are too rare to find by search, so the update is made to swing between two answers."""
     answers = cycle(np.array([[[0.0], [3]], [[2.0], [5]]]))
-    monkeypatch.setattr("xkmeans._fit.lloyd.best_centers", lambda partition: (next(answers), None))
+    monkeypatch.setattr("xkmeans._algorithms.lloyd.best_centers", lambda partition: (next(answers), None))
     X = np.arange(6.0)[:, None]
     fit = xkmeans.kmeans(X, 2, metric="manhattan", center="mean", init=X[4:])
     assert (fit.stop_reason, fit.n_iter, fit.labels.tolist()) == ("cycle", 3, [0, 0, 1, 1, 1, 1])

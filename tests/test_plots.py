@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist
 
 import xkmeans
 from xkmeans import plots
-from xkmeans._front.cli import main
+from xkmeans._cli.main import main
 
 QUICK = {"random_state": 0, "kernels": "portable", "refine": False}
 X = np.array([[0.0], [1], [10], [11], [20], [21]])

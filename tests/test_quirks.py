@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import oracle
 import xkmeans
 from oracle import host
-from xkmeans._base.arrays import Space, space_of, to_host
-from xkmeans._kernels.portable_screen import Scorer
+from xkmeans._core.device import Device, device_of, to_host
+from xkmeans._kernels.array_api.scores import Scorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
 
@@ -27,7 +27,7 @@ SUBNORMAL = {
 
 def assert_same_fit(rows, X, **options):
     weights = np.full(len(X), 2.0**-135, np.float32)
-    fit = xkmeans.kmeans(rows, 2, random_state=0, sample_weight=space_of(rows).put(weights), **options)
+    fit = xkmeans.kmeans(rows, 2, random_state=0, sample_weight=device_of(rows).put(weights), **options)
     wanted = xkmeans.kmeans(X, 2, random_state=0, sample_weight=weights, kernels="portable")
     np.testing.assert_array_equal(host(fit.centers), wanted.centers)
     np.testing.assert_array_equal(host(fit.labels), wanted.labels)
@@ -45,8 +45,8 @@ def test_subnormals_count_on_every_backend(xp, kernels, name):
 @pytest.fixture(scope="module")
 def gpu():
     pytest.importorskip("triton")
-    with open_gpu() as (space, _):
-        yield space
+    with open_gpu() as (device, _):
+        yield device
 
 
 @pytest.mark.parametrize("name", SUBNORMAL)
@@ -112,7 +112,7 @@ def test_jax_on_a_gpu_rechecks_few_rows_and_compiles_nothing_new(rechecked, monk
             return exact(*(jax.lax.reduce_precision(each, 8, 10) if cut else each for each in (a, b)))
 
         monkeypatch.setattr(type(rows), "__matmul__", in_tf32)
-        monkeypatch.setattr(Space, "on_cpu", property(lambda space: space.name == "numpy"))
+        monkeypatch.setattr(Device, "on_cpu", property(lambda device: device.name == "numpy"))
 
     def listen(event, *_, **__):
         compiles.extend([event] * event.endswith("backend_compile_duration"))

@@ -10,10 +10,10 @@ from scipy.stats import chisquare
 
 import oracle
 import xkmeans
-from xkmeans._base.metrics import Metric
-from xkmeans._fit import seeding
+from xkmeans._algorithms import seeding
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_in_memory
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._rows.opening import open_in_memory
 
 pytest.importorskip("numba")
 TUNED = {"kernels": "tuned"}

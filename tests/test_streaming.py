@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 import oracle
 import xkmeans
 from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
-from xkmeans._rows.budget import Store, memory_budget
-from xkmeans._rows.sources import Source, even_blocks
+from xkmeans._data.budget import Store, memory_budget
+from xkmeans._data.sources import Source, even_blocks
 
 SMALL = "256kB"  # blocks of 1,000 to 2,000 rows, and some per-row state on disk
 FRAME = pd.DataFrame(TABLE, columns=list("abcd"))
@@ -204,8 +204,8 @@ def test_the_default_budget_fits_what_a_capped_process_has_left(parquet):
 import resource
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
 import numpy as np
-from xkmeans._rows.budget import memory_budget
-from xkmeans._rows.opening import as_source
+from xkmeans._data.budget import memory_budget
+from xkmeans._data.opening import as_source
 source = as_source({str(parquet(FRAME))!r})
 budget = memory_budget(None)
 rows = list(source.blocks(1000))

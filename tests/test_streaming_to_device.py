@@ -12,11 +12,12 @@ import pytest
 
 import xkmeans
 from parity import TABLE, WEIGHTS, assert_same
-from xkmeans._base import quirks
-from xkmeans._base.arrays import space_of, to_host
+from xkmeans._core import quirks
+from xkmeans._core.device import device_of, to_host
+from xkmeans._data import opening, streamed, upload
+from xkmeans._data import rows as base
+from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.portable import PortableKernels
-from xkmeans._rows import base, opening, streamed, upload
 
 X, OPTIONS = TABLE[:3000], {"init": TABLE[[0, 1, 2000]], "sample_weight": WEIGHTS[-3000:], "tol": 0.01}
 
@@ -52,7 +53,7 @@ def out_of_memory(*arguments):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_same_bits_on_every_device(xp, kernels, metric, monkeypatch):
     expected = xkmeans.kmeans(X, 3, metric=metric, **OPTIONS)
-    monkeypatch.setattr(Engine, "place", lambda *_: space_of(xp.asarray(X[:1])))
+    monkeypatch.setattr(Engine, "place", lambda *_: device_of(xp.asarray(X[:1])))
     fit = xkmeans.kmeans(X, 3, metric=metric, kernels=kernels, memory="256kB", **OPTIONS)
     assert_same(fit, expected)
     np.testing.assert_array_equal(fit.predict(X, kernels=kernels, memory="256kB"), expected.labels)
@@ -79,7 +80,7 @@ def test_a_failed_upload_falls_back_to_streaming(gpu, monkeypatch):
 
 
 def test_a_gpu_too_full_to_stream_through_is_explained(gpu, monkeypatch):
-    monkeypatch.setattr(PortableKernels, "extent", out_of_memory)
+    monkeypatch.setattr(ArrayApiKernels, "extent", out_of_memory)
     threads = threading.active_count()
     with pytest.raises(MemoryError, match=r"The GPU ran out of memory.*backend='numpy'"):
         xkmeans.kmeans(X, 3, backend="cupy")
@@ -93,7 +94,7 @@ def test_all_passes_copy_on_one_stream_for_each_gpu(gpu, monkeypatch):
     monkeypatch.setattr(upload, "_copy_stream", cache(upload._copy_stream.__wrapped__))
     for ordinal in (0, 0, 1, 0):
         monkeypatch.setattr(cupy.cuda.Device, "id", ordinal)
-        assert len(list(upload.uploaded(iter([X, X]), space_of(cupy.empty(0))))) == 2
+        assert len(list(upload.uploaded(iter([X, X]), device_of(cupy.empty(0))))) == 2
     assert cupy.cuda.Stream.call_count == 2
 
 
@@ -103,8 +104,8 @@ def test_all_passes_copy_on_one_stream_for_each_gpu(gpu, monkeypatch):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_any_array_goes_up_whole_in_slabs(xp, view, dtype, monkeypatch):
     monkeypatch.setattr(quirks, "_UPLOAD_BYTES", 7000)
-    values, space = view(X * np.float32(2.0**-130)), space_of(xp.asarray(np.zeros(1, dtype)))
-    np.testing.assert_array_equal(to_host(space.put(values, getattr(space.xp, np.dtype(dtype).name))), values)
+    values, device = view(X * np.float32(2.0**-130)), device_of(xp.asarray(np.zeros(1, dtype)))
+    np.testing.assert_array_equal(to_host(device.put(values, getattr(device.xp, np.dtype(dtype).name))), values)
 
 
 @pytest.mark.parametrize("memory", [None, "256kB"])

@@ -3,20 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xkmeans._analysis.choosing import Choice, choose_k
-from xkmeans._analysis.scores import (
+from xkmeans._api.choose_k import Choice, choose_k
+from xkmeans._api.distances import pairwise_distances
+from xkmeans._api.kmeans import kmeans
+from xkmeans._api.result import Clustering, ConvergenceWarning
+from xkmeans._api.scores import (
     calinski_harabasz_score,
     center_silhouette_score,
     davies_bouldin_score,
     silhouette_samples,
     silhouette_score,
 )
-from xkmeans._fit.api import kmeans
-from xkmeans._fit.distances import pairwise_distances
-from xkmeans._fit.result import Clustering, ConvergenceWarning
 
 if TYPE_CHECKING:
-    from xkmeans._front.estimators import KMeans, kmeans_plusplus
+    from xkmeans._api.estimators import KMeans, kmeans_plusplus
 
 __version__ = "0.1.0"
 
@@ -44,13 +44,13 @@ __all__ = [
 
 # Names whose modules load large libraries, and so wait for their first use.
 _LAZY = {
-    "KMeans": "_front.estimators",
-    "MiniBatchKMeans": "_front.estimators",
-    "Source": "_rows.sources",
+    "KMeans": "_api.estimators",
+    "MiniBatchKMeans": "_api.estimators",
+    "Source": "_data.sources",
     "TableClustering": "_tables.api",
-    "backends": "_kernels.backends",
+    "backends": "_api.backends",
     "cluster_table": "_tables.api",
-    "kmeans_plusplus": "_front.estimators",
+    "kmeans_plusplus": "_api.estimators",
     "load": "_tables.api",
 }
 

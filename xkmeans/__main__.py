@@ -2,7 +2,7 @@
 
 import sys
 
-from xkmeans._front.cli import main
+from xkmeans._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

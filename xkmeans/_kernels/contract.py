@@ -2,7 +2,7 @@
 
 Results never depend on which set ran: labels come from the reference cost, and sums are exact.
 Arrays other than `Block.X` are in the block's workspace, unless a docstring says otherwise. Centres, tallies and what
-`Marks` keeps for each cluster may also be on the host.
+`AssignmentState` keeps for each cluster may also be on the host.
 """
 
 from collections.abc import Callable
@@ -12,17 +12,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, Space, aligned_zeros, space_of, to_host
-from xkmeans._base.exact import Total
-from xkmeans._base.metrics import Metric
-from xkmeans._base.quirks import LEAST_NORMAL
-from xkmeans._kernels.lottery import Lottery
+from xkmeans._core.device import HOST, Array, Device, aligned_zeros, device_of, to_host
+from xkmeans._core.exact_sums import Total
+from xkmeans._core.metrics import Metric
+from xkmeans._core.quirks import LEAST_NORMAL
+from xkmeans._kernels.poisson import PoissonSample
 
-SUM_LANES = 8  # Each limb of a `Tally` is padded to a multiple of this, for whole SIMD stores.
+SUM_LANES = 8  # Each limb of a `ClusterSums` is padded to a multiple of this, for whole SIMD stores.
 
 
 @dataclass
-class Marks:
+class AssignmentState:
     """What a block remembers between passes, so that it can skip rows whose label cannot have changed.
 
     A row's lead is a lower bound on how much further its second-nearest centre is than its nearest. Each move
@@ -31,7 +31,7 @@ class Marks:
     """
 
     labels: Array  # int32; -1 before the first pass
-    leads: Array  # float32, in the screen's units
+    gaps: Array  # float32, in the screen's units
     clusters: Array  # float64, (k, 3): the wear, then two facts about each cluster that a kernel set may keep
     centers: Array  # float64, those of the last pass
     share: float = 1.0  # the scans of the last pass, for each row
@@ -43,12 +43,12 @@ class Block:
     """Consecutive rows in one array."""
 
     X: Array  # float32, float64 or, for the Numba kernels, row-major uint8; never written to
-    space: Space
+    device: Device
     weights: Array | None = None  # float64
     start: int = 0  # the place of the first row in the whole table
     factors: Array | None = None  # float64; under cosine, what scales each row to length 1
     largest: float = 0.0  # at least the largest magnitude in the rows as they are compared
-    marks: Marks | None = None
+    marks: AssignmentState | None = None
     smallest: float = 0.0  # at most the least magnitude above zero in `X`
     factor_range: tuple[float, float] | None = None  # the least and the greatest of `factors`, once they are known
 
@@ -59,27 +59,27 @@ class Block:
     @property
     def is_single(self) -> bool:
         """Whether float32 holds every cell."""
-        return bool(self.X.dtype == self.space.xp.float32 or self.X.dtype == self.space.xp.uint8)
+        return bool(self.X.dtype == self.device.xp.float32 or self.X.dtype == self.device.xp.uint8)
 
     @property
-    def marked(self) -> Marks:
+    def marked(self) -> AssignmentState:
         assert self.marks is not None, "the block has not been assigned"
         return self.marks
 
     def raw(self, which: slice | Array) -> Array:
         """Some rows of `X`, in its own space."""
-        if isinstance(which, slice) or (self.space is HOST and not self.X.flags.c_contiguous):
+        if isinstance(which, slice) or (self.device is HOST and not self.X.flags.c_contiguous):
             return self.X[which, :]  # NumPy's `take` would first copy all of an array that is not row-major.
-        return self.space.xp.take(self.X, self.space.put(which, self.space.index_dtype), axis=0)
+        return self.device.xp.take(self.X, self.device.put(which, self.device.index_dtype), axis=0)
 
     def stored(self, which: slice | Array) -> Array:
         """Some rows of `X`, as float64 in the workspace."""
-        work = self.space.workspace
-        if self.space.name == "jax" and self.space.on_cpu:  # A view, where JAX would compile for each new shape.
+        work = self.device.compute_device
+        if self.device.name == "jax" and self.device.on_cpu:  # A view, where JAX would compile for each new shape.
             return to_host(self.X)[which].astype(np.float64, copy=False)
-        if self.space.name == "jax" and not isinstance(which, slice):
-            return work.put(self.raw(self.space.padded(which)))[: len(which)].astype(np.float64)
-        if work is self.space and self.smallest >= LEAST_NORMAL:  # There is nothing that a plain cast could flush.
+        if self.device.name == "jax" and not isinstance(which, slice):
+            return work.put(self.raw(self.device.padded(which)))[: len(which)].astype(np.float64)
+        if work is self.device and self.smallest >= LEAST_NORMAL:  # There is nothing that a plain cast could flush.
             return work.xp.astype(self.raw(which), work.xp.float64, copy=False)
         return work.put(self.raw(which), work.xp.float64)
 
@@ -90,12 +90,12 @@ class Block:
 
     def pick(self, values: Array, which: slice | Array) -> Array:
         """Some entries of a per-row vector."""
-        return values[which] if isinstance(which, slice) else self.space.workspace.xp.take(values, which)
+        return values[which] if isinstance(which, slice) else self.device.compute_device.xp.take(values, which)
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The columns of a `Tally`: the limbs of the weighted row sums, those of the weight, and the row count."""
+class SumLayout:
+    """The columns of a `ClusterSums`: the limbs of the weighted row sums, those of the weight, and the row count."""
 
     d: int
     grid: tuple[float, ...]
@@ -119,20 +119,20 @@ class Layout:
 
 
 @dataclass
-class Tally:
+class ClusterSums:
     """The addable record of a pass: each cluster's exact sums, and what the pass changed."""
 
-    layout: Layout
+    layout: SumLayout
     table: Array  # float64, (k, layout.width); the row count is the last column
     moved: int = 0  # rows of positive weight that changed cluster
     gains: list[float] = field(default_factory=list)  # their sum is the cost that those moves saved
 
     @classmethod
-    def empty(cls, layout: Layout, k: int, space: Space = HOST) -> "Tally":
+    def empty(cls, layout: SumLayout, k: int, device: Device = HOST) -> "ClusterSums":
         shape = k, layout.width
-        return cls(layout, aligned_zeros(shape) if space is HOST else space.zeros(shape, space.xp.float64))
+        return cls(layout, aligned_zeros(shape) if device is HOST else device.zeros(shape, device.xp.float64))
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ClusterSums") -> None:
         self.table += other.table
         self.moved += other.moved
         self.gains += other.gains
@@ -156,14 +156,14 @@ def _join(limbs: list[Array]) -> Array:
     return total
 
 
-# The rows of `Balance.table`. With gap = (cell - pivot) * unit, they hold for each cluster and column:
+# The rows of `PivotStats.table`. With gap = (cell - pivot) * unit, they hold for each cluster and column:
 LEFT, RIGHT = 0, 1  # the sum of weight * |gap|^(p - 1) over the cells below, and above, the pivot
 SPREAD = 2  # for p = 1, the sum of weight * |gap|, in any order
 LOW, HIGH = 3, 4  # for p = 1, the nearest cell beyond the reach on each side; otherwise the least and the greatest
-BALANCE_ROUNDER = 3.0  # Rounds a weight or a term to a multiple of 2^-51. Those of a cluster add up to 1 at most.
+PIVOT_ROUNDER = 3.0  # Rounds a weight or a term to a multiple of 2^-51. Those of a cluster add up to 1 at most.
 
 
-class Probe(NamedTuple):
+class Pivots(NamedTuple):
     """Trial centres, for the rules that search for each coordinate. Host arrays, (k, d) but for the last."""
 
     pivots: np.ndarray
@@ -172,21 +172,21 @@ class Probe(NamedTuple):
     weight_units: np.ndarray  # bring a cluster's weight to 1 or less; zero skips the cluster
 
 
-class Balance(NamedTuple):
-    """What a block's rows say of a `Probe`, on the host. Rows whose weight rounds to zero are left out."""
+class PivotStats(NamedTuple):
+    """What a block's rows say of a `Pivots`, on the host. Rows whose weight rounds to zero are left out."""
 
     table: np.ndarray  # (5, k, d)
     weights: np.ndarray  # of the clusters
     listed: np.ndarray | None  # rows of (cluster * d + column, cell, weight); None if there were too many
 
 
-def blank_balance(k: int, d: int, p: float) -> np.ndarray:
+def blank_pivot_table(k: int, d: int, p: float) -> np.ndarray:
     table = np.zeros((5, k, d))
     table[LOW], table[HIGH] = (-np.inf, np.inf) if p == 1 else (np.inf, -np.inf)
     return table
 
 
-def add_balances(parts: list[Balance], p: float) -> Balance:
+def add_pivot_stats(parts: list[PivotStats], p: float) -> PivotStats:
     if len(parts) == 1:
         return parts[0]
     tables = np.stack([part.table for part in parts])
@@ -194,14 +194,14 @@ def add_balances(parts: list[Balance], p: float) -> Balance:
     table = np.stack([*tables[:, :LOW].sum(axis=0), lower(tables[:, LOW], axis=0), upper(tables[:, HIGH], axis=0)])
     lists = [part.listed for part in parts if part.listed is not None]
     listed = np.concatenate(lists) if len(lists) == len(parts) else None
-    return Balance(table, np.sum([part.weights for part in parts], axis=0), listed)
+    return PivotStats(table, np.sum([part.weights for part in parts], axis=0), listed)
 
 
 def most_listed(block: Block) -> int:
     return min(block.n * block.X.shape[1], max(1 << 16, block.n * block.X.shape[1] // 32))
 
 
-class Course(NamedTuple):
+class StepPlan(NamedTuple):
     """How far a kernel set may take a descent by itself. It pauses wherever the stopping rule may have to act."""
 
     most_steps: int
@@ -211,8 +211,8 @@ class Course(NamedTuple):
     tick: Callable[[int], object] | None  # told of each step, with the number of rows that moved
 
 
-class Progress(NamedTuple):
-    """Where the steps of a `Course` ended. Without a step, the centres are those that were given."""
+class StepsTaken(NamedTuple):
+    """Where the steps of a `StepPlan` ended. Without a step, the centres are those that were given."""
 
     centers: Array
     positions: Array  # of `centers`
@@ -226,7 +226,7 @@ class Kernels(Protocol):
 
     name: str
     metric: Metric
-    centers_space: Space  # where centres and tallies are cheapest to keep and to update
+    centers_device: Device  # where centres and tallies are cheapest to keep and to update
 
     def extent(self, block: Block) -> tuple[float, float]:
         """The largest magnitude in `X`, not finite if a cell is not, and the smallest above zero, or infinity.
@@ -235,7 +235,7 @@ class Kernels(Protocol):
         """
 
     def positions(self, centers: Array) -> Array:
-        """`Metric.positions` of centres of any library and float dtype, in `centers_space`."""
+        """`Metric.positions` of centres of any library and float dtype, in `centers_device`."""
 
     def nearest(self, block: Block, centers: Array) -> Array:
         """Each row's nearest centre, as int32."""
@@ -243,10 +243,10 @@ class Kernels(Protocol):
     def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
         """Each row's best centre other than its label, by the reference cost times a discount in (0, 1]."""
 
-    def assign(self, block: Block, centers: Array, tally: Tally) -> None:
+    def assign(self, block: Block, centers: Array, tally: ClusterSums) -> None:
         """Bring `block.marks` up to date with `centers`, and add the rows that moved to `tally`."""
 
-    def descend(self, block: Block, tally: Tally, start: Progress, course: Course) -> Progress | None:
+    def descend(self, block: Block, tally: ClusterSums, start: StepsTaken, step_plan: StepPlan) -> StepsTaken | None:
         """Lloyd's steps on a table of one block, from centres that it is assigned to. None if the set leaves these
         to its caller. It also pauses after a step that moves no row or empties a cluster."""
 
@@ -256,7 +256,7 @@ class Kernels(Protocol):
     def total(self, values: Array, weights: Array | None = None) -> Total:
         """`Total.of` some float64 values, each times its weight."""
 
-    def drawn(self, lottery: Lottery) -> Array:
+    def drawn(self, sample: PoissonSample) -> Array:
         """The places, in order, of the rows that are kept."""
 
     def rename(self, labels: Array, names: Array) -> None:
@@ -271,15 +271,15 @@ class Kernels(Protocol):
     def distance_sums(self, block: Block, others: Array, weights: Array, edges: list[int]) -> Array:
         """For each row, the weighted sum of its distances to each run `others[edges[j]:edges[j + 1]]`."""
 
-    def balance(self, block: Block, probe: Probe) -> Balance:
+    def balance(self, block: Block, probe: Pivots) -> PivotStats:
         """Weigh each cluster's cells against its pivots. Labels are those in `block.marks`."""
 
     def close(self) -> None:
         """Release threads and scratch memory."""
 
 
-def fresh_marks(block: Block, centers: Array) -> Marks:
-    work, beside = block.space.workspace, space_of(centers)
+def fresh_marks(block: Block, centers: Array) -> AssignmentState:
+    work, beside = block.device.compute_device, device_of(centers)
     xp = work.xp
     clusters = beside.zeros((centers.shape[0], 3), beside.xp.float64)
-    return Marks(work.full(block.n, -1, xp.int32), work.zeros(block.n, xp.float32), clusters, centers)
+    return AssignmentState(work.full(block.n, -1, xp.int32), work.zeros(block.n, xp.float32), clusters, centers)

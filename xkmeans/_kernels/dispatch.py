@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST, Array, Space, space_of, to_host
-from xkmeans._base.checks import check_choice, check_count
-from xkmeans._base.metrics import Metric
-from xkmeans._kernels import readiness
+from xkmeans._core.checks import check_choice, check_count
+from xkmeans._core.device import HOST, Array, Device, device_of, to_host
+from xkmeans._core.metrics import Metric
+from xkmeans._kernels import cuda, readiness
+from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
-from xkmeans._kernels.gpu import cuda, device
-from xkmeans._kernels.portable import PortableKernels
+from xkmeans._kernels.triton import availability
 
 # Work is counted in multiply-adds. A call on few cells, with little work, does not wait for a compile, until such
 # calls have spent _PATIENCE seconds in the portable kernels. Results are the same either way.
@@ -42,45 +42,45 @@ class Engine:
         if self.n_threads is not None:
             check_count("n_threads", self.n_threads)
 
-    def place(self, X: Array, work: float) -> Space:
+    def place(self, X: Array, work: float) -> Device:
         """Where to compute on `X`, for a call of about `work` multiply-adds."""
-        space = space_of(X)
+        device = device_of(X)
         if self.backend == "cupy":
-            return space if space.name == "cupy" else _cupy_space()
-        if self.backend == "auto" and space.on_cpu and _gpu_pays(X, work):
-            return cuda.cupy_space()
-        if self.backend == "numpy" or (space.on_cpu and self.kernels != "portable"):
+            return device if device.name == "cupy" else _cupy_device()
+        if self.backend == "auto" and device.on_cpu and _gpu_pays(X, work):
+            return cuda.cupy_device()
+        if self.backend == "numpy" or (device.on_cpu and self.kernels != "portable"):
             return HOST
-        if space.on_accelerator and self.kernels == "auto" and work + _GPU_BYTE * X.nbytes < _GPU_CALL:
+        if device.on_accelerator and self.kernels == "auto" and work + _GPU_BYTE * X.nbytes < _GPU_CALL:
             return HOST
-        return space
+        return device
 
-    def sample_goes_to_host(self, space: Space, work: float) -> bool:
-        """Whether to take a sample of a table in `space` to the host, if one pass over it is this much work."""
-        return space.on_accelerator and self.kernels != "portable" and work < _SMALL_PASS
+    def sample_goes_to_host(self, device: Device, work: float) -> bool:
+        """Whether to take a sample of a table in `device` to the host, if one pass over it is this much work."""
+        return device.on_accelerator and self.kernels != "portable" and work < _SMALL_PASS
 
     def kernels_for_sample(self, outline: np.ndarray, metric: Metric) -> Kernels:
         """The host's kernels for a row-major sample of this shape and dtype, whatever the table's own are."""
         small = outline.size <= _FEW_CELLS
         return replace(self, kernels="auto")._numba_kernels(outline[:1].copy(), metric, small)
 
-    def kernels_for(self, X: Array, space: Space, metric: Metric, work: float) -> Kernels:
-        """The kernels for rows like `X`, once they are in `space`. On a GPU they keep it current until closed."""
-        if cuda.is_cuda(space):
-            return device.open_kernels(metric, space, self.kernels)
-        if self.kernels != "portable" and space is HOST:
+    def kernels_for(self, X: Array, device: Device, metric: Metric, work: float) -> Kernels:
+        """The kernels for rows like `X`, once they are in `device`. On a GPU they keep it current until closed."""
+        if cuda.is_cuda(device):
+            return availability.open_kernels(metric, device, self.kernels)
+        if self.kernels != "portable" and device is HOST:
             small = X.shape[0] * X.shape[1] <= _FEW_CELLS and work < _LITTLE_WORK
             return self._numba_kernels(X, metric, small)
         if self.kernels == "tuned":
             raise ValueError(
-                f"There are no tuned kernels for {space.name} arrays on {space.device}; use kernels='auto'."
+                f"There are no tuned kernels for {device.name} arrays on {device.handle}; use kernels='auto'."
             )
-        return PortableKernels(metric, space)
+        return ArrayApiKernels(metric, device)
 
     def _numba_kernels(self, X: Array, metric: Metric, small: bool) -> Kernels:
-        space = space_of(X)
-        dtype = np.float32 if X.dtype == space.xp.float32 else np.float64
-        X = to_host(X) if space.on_cpu else np.empty((1, 1), dtype)  # One cell stands for the row-major copy to come.
+        device = device_of(X)
+        dtype = np.float32 if X.dtype == device.xp.float32 else np.float64
+        X = to_host(X) if device.on_cpu else np.empty((1, 1), dtype)  # One cell stands for the row-major copy to come.
         layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
         variant = f"f{X.itemsize}{layout}{metric.p:g}"
         can_wait = self.kernels == "auto" and small and _StandIn.seconds < _PATIENCE
@@ -88,13 +88,13 @@ class Engine:
             return _StandIn(metric)
         module = _import_numba_kernels(required=self.kernels == "tuned")
         if module is None:
-            return PortableKernels(metric, HOST)
+            return ArrayApiKernels(metric, HOST)
         kernels: Kernels = module.NumbaKernels(metric, self.n_threads or default_threads())
         readiness.note_ready(variant, module.cache_folder())
         return kernels
 
 
-class _StandIn(PortableKernels):
+class _StandIn(ArrayApiKernels):
     """The portable kernels in place of ones that are not compiled yet. The class adds up the time that they take."""
 
     seconds = 0.0
@@ -111,7 +111,7 @@ class _StandIn(PortableKernels):
 @cache
 def _import_numba_kernels(required: bool) -> Any:
     try:
-        from xkmeans._kernels.cpu import kernels
+        from xkmeans._kernels.numba import kernels
     except ImportError as error:
         if required:
             raise ValueError(f"kernels='tuned' needs Numba, which cannot be imported: {error}") from error
@@ -125,10 +125,10 @@ def work_of(n: int, d: int, reach: float) -> float:
     return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.
 
 
-def _cupy_space() -> Space:
+def _cupy_device() -> Device:
     if obstacle := cuda.cupy_obstacle():
         raise RuntimeError(f"backend='cupy' cannot run. {obstacle} To use the CPU, pass backend='numpy' or 'auto'.")
-    return cuda.cupy_space()
+    return cuda.cupy_device()
 
 
 def _gpu_pays(X: Array, work: float) -> bool:

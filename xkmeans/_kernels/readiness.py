@@ -18,14 +18,14 @@ _loaded: set[str] = set()
 def source_digest() -> str:
     """A fingerprint of every file that compiled code draws on."""
     shared = [
-        "_base/exact",
-        "_base/metrics",
-        "_kernels/bounds",
+        "_core/exact_sums",
+        "_core/metrics",
+        "_kernels/hamerly",
         "_kernels/contract",
-        "_kernels/lottery",
+        "_kernels/poisson",
         "_kernels/screen",
     ]
-    files = [*(_PACKAGE / f"{name}.py" for name in shared), *sorted(_PACKAGE.glob("_kernels/cpu/*.py"))]
+    files = [*(_PACKAGE / f"{name}.py" for name in shared), *sorted(_PACKAGE.glob("_kernels/numba/*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
@@ -40,7 +40,7 @@ def is_ready(variant: str) -> bool:
     name = _flag_name(variant)
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return any(Path(chosen).glob(f"*/{name}"))
-    if (_PACKAGE / "_kernels/cpu/__pycache__" / name).exists():
+    if (_PACKAGE / "_kernels/numba/__pycache__" / name).exists():
         return True
     import platformdirs
 

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkmeans._base.arrays import Array, space_of, to_host
-from xkmeans._base.metrics import Metric, power
+from xkmeans._core.device import Array, device_of, to_host
+from xkmeans._core.metrics import Metric, power
 from xkmeans._kernels.contract import Block
 
 UNIT = 2.0**-24
@@ -46,7 +46,7 @@ class Screen(NamedTuple):
 
 def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     """A screen for this block, and for any centres within a few times the range of these and of the rows."""
-    xp, k = space_of(centers).xp, centers.shape[0]
+    xp, k = device_of(centers).xp, centers.shape[0]
     screen = uncentred_screen(block, max(block.largest, float(xp.max(xp.abs(centers)))), metric)
     some = xp.sort(centers[:: -(-k // 31), :], axis=0)  # A median, so that one far centre costs no precision.
     origin = to_host(some[some.shape[0] // 2, :]) * screen.scale
@@ -74,7 +74,7 @@ def _factor_range(block: Block) -> tuple[float, float]:
     if block.factors is None:
         return 1.0, 1.0
     if block.factor_range is None:
-        xp = block.space.workspace.xp
+        xp = block.device.compute_device.xp
         block.factor_range = float(xp.min(block.factors)), float(xp.max(block.factors))
     return block.factor_range
 

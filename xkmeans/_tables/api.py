@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._analysis.choosing import Choice, choose_k
-from xkmeans._base.checks import check_choice
-from xkmeans._base.metrics import Metric
-from xkmeans._fit.api import kmeans
-from xkmeans._fit.driver import Options
-from xkmeans._fit.result import Clustering
-from xkmeans._fit.storage import damaged, read_clustering
+from xkmeans._algorithms.fit import Options
+from xkmeans._api.choose_k import Choice, choose_k
+from xkmeans._api.kmeans import kmeans
+from xkmeans._api.model_file import damaged, read_clustering
+from xkmeans._api.result import Clustering
+from xkmeans._core.checks import check_choice
+from xkmeans._core.metrics import Metric
+from xkmeans._data.budget import LEAST_BUDGET, Store, memory_budget
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._rows.budget import LEAST_BUDGET, Store, memory_budget
 from xkmeans._tables.encoded import EncodedRows
 from xkmeans._tables.encoder import MISSING, SCALES, Encoder, fit_encoder
 from xkmeans._tables.model import TableClustering, restore

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import slices
-from xkmeans._rows.sources import Source
+from xkmeans._core.device import slices
+from xkmeans._data.sources import Source
 from xkmeans._tables.encoder import Encoder, kept_blocks
 from xkmeans._tables.survey import Survey
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xkmeans._fit.result import Clustering
-from xkmeans._fit.storage import save_clustering
-from xkmeans._rows.budget import memory_budget
+from xkmeans._api.model_file import save_clustering
+from xkmeans._api.result import Clustering
+from xkmeans._data.budget import memory_budget
 from xkmeans._tables.columns import UNSEEN, Column, Reader, level_key
 from xkmeans._tables.encoder import Encoder, Feature
 from xkmeans._tables.opening import open_table
@@ -23,7 +23,7 @@ from xkmeans._tables.wording import counted, naming_keywords
 if TYPE_CHECKING:
     import pandas
 
-    from xkmeans._analysis.choosing import Choice
+    from xkmeans._api.choose_k import Choice
 
 
 @dataclass(frozen=True, eq=False, repr=False)

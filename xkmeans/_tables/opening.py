@@ -13,8 +13,8 @@ from typing import Any
 import array_api_compat as compat
 import pyarrow as pa
 
-from xkmeans._base.arrays import to_host
-from xkmeans._rows.sources import map_npy
+from xkmeans._core.device import to_host
+from xkmeans._data.sources import map_npy
 from xkmeans._tables.sheets import SheetTable
 from xkmeans._tables.table import Reading, Table
 from xkmeans._tables.text import TextTable

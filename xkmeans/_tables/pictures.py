@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from xkmeans import plots
-from xkmeans._analysis.choosing import Choice, choose_k
-from xkmeans._analysis.scores import sampled_silhouettes
-from xkmeans._base.checks import check_choice
-from xkmeans._fit.result import ConvergenceWarning
-from xkmeans._fit.storage import whole_file
+from xkmeans._api.choose_k import Choice, choose_k
+from xkmeans._api.model_file import whole_file
+from xkmeans._api.result import ConvergenceWarning
+from xkmeans._api.scores import sampled_silhouettes
+from xkmeans._core.checks import check_choice
 from xkmeans._tables.profile import Glimpse
 from xkmeans._tables.survey import locate
 from xkmeans.plots._curves import mark_used

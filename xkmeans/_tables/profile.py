@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.metrics import Metric
-from xkmeans._fit.result import Clustering
+from xkmeans._api.result import Clustering
+from xkmeans._core.metrics import Metric
 from xkmeans._tables.encoder import Encoder, Moments, kept_blocks
 from xkmeans._tables.survey import Survey
 

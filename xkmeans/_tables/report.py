@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from xkmeans._fit.storage import whole_file
+from xkmeans._api.model_file import whole_file
 from xkmeans._tables.pictures import draw
 from xkmeans._tables.summary import center_cell, facts, headline, number
 from xkmeans.plots._style import colours

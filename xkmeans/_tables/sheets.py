@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import slices
+from xkmeans._core.device import slices
 from xkmeans._tables import arrow
 from xkmeans._tables.header import LAYOUT_ROWS, find_layout
 from xkmeans._tables.table import Batch, Reading, TypedByHand

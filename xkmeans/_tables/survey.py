@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import HOST
-from xkmeans._base.inputs import as_weights
-from xkmeans._rows.budget import Store
+from xkmeans._core.device import HOST
+from xkmeans._core.inputs import as_weights
+from xkmeans._data.budget import Store
 from xkmeans._tables.columns import Column, Reader, level_key
 from xkmeans._tables.table import Reading, Table
 from xkmeans._tables.wording import counted

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xkmeans._base.arrays import slices
-from xkmeans._base.checks import check_choice, check_count
+from xkmeans._core.checks import check_choice, check_count
+from xkmeans._core.device import slices
 from xkmeans._tables import arrow
 from xkmeans._tables.closing import cells_of, ends_in_sums, is_called_total, is_footnote
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xkmeans._base.arrays import slices
-from xkmeans._base.inputs import check_shape
+from xkmeans._core.device import slices
+from xkmeans._core.inputs import check_shape
 from xkmeans._tables import arrow
 from xkmeans._tables.table import Batch, Table, transposed
 
@@ -85,7 +85,7 @@ class StoredTable(Table):
     """A Parquet file or folder."""
 
     def __init__(self, path: Path) -> None:
-        from xkmeans._rows.parquet import ParquetTable
+        from xkmeans._data.parquet import ParquetTable
 
         self._parquet = ParquetTable(path)
         self.header, self.index_names = self._parquet.schema.names, self._parquet.index_columns

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xkmeans._fit.storage import whole_file
+from xkmeans._api.model_file import whole_file
 from xkmeans._tables import arrow
 from xkmeans._tables.sheets import SheetTable
 from xkmeans._tables.table import Batch, Table, unused_name

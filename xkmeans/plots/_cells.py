@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import to_host
+from xkmeans._core.device import to_host
 from xkmeans.plots._style import ACCENT, PLAIN, colours, framed, short, whole_ticks
 
 _STEPS = 200  # in the outline of a cluster's silhouettes

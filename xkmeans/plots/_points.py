@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._base.arrays import space_of, to_host
-from xkmeans._base.inputs import as_matrix
+from xkmeans._core.device import device_of, to_host
+from xkmeans._core.inputs import as_matrix
 from xkmeans.plots._curves import elbow, mark_used, silhouette
 from xkmeans.plots._style import FAINT, colours, framed, new_axes
 
@@ -67,8 +67,8 @@ def _plane(
     n, d = matrix.values.shape
     if labels.shape != (n,):
         raise ValueError(f"labels must have one value for each of {n} rows, got shape {labels.shape}.")
-    kept, space = _sampled(labels), space_of(matrix.values)
-    points = to_host(space.xp.take(matrix.values, space.put(kept), axis=0)).astype(np.float64)
+    kept, device = _sampled(labels), device_of(matrix.values)
+    points = to_host(device.xp.take(matrix.values, device.put(kept), axis=0)).astype(np.float64)
     labels, names = labels[kept], list(names if names is not None else matrix.columns or ())
     centers = _means(points, labels) if centers is None else to_host(as_matrix(centers, "centers").values)
     titles = [str(name) for name in names] or [f"column {at}" for at in range(d)]

@@ -1,0 +1,46 @@
+"""Reading a curve of cost against k: where it bends, and whether noise would have done as well."""
+
+import math
+
+import numpy as np
+
+from xkmeans._algorithms.fit import Fitter, Options
+from xkmeans._algorithms.sampling import weights_of
+from xkmeans._core.device import to_host
+from xkmeans._data.memory import MemoryRows, SampledRows
+from xkmeans._data.rows import Rows
+
+_SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
+_FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no bend
+_NOISE_ROWS, _NOISE_TABLES = 1000, 4
+_MARGIN = 1.9  # Over the root of the rows, how far the log of a share must fall below that of noise.
+
+
+def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
+    """The k at which log cost against log k flattens most, if that is a sharp bend. Noise gives a straight line."""
+    if exact := [k for k, cost in costs.items() if cost == 0 and 1 < k <= n // 2]:
+        return exact[0]
+    ks = [k for k, cost in costs.items() if cost > 0]
+    if len(ks) < 3:
+        return None
+    slopes = -np.diff(np.log([costs[k] for k in ks])) / np.diff(np.log(ks))
+    bends = slopes[:-1] / (np.maximum(slopes[1:], 0) + _FLAT)
+    return ks[1 + int(bends.argmax())] if bends.max() >= _SHARP else None
+
+
+def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: np.random.Generator) -> bool:
+    """Whether k clusters leave less of the one-cluster cost, the share `remaining`, than they do of uniform noise.
+
+    This is the gap statistic at one k. The noise has the means and variances of the table's sample.
+    """
+    values, weights = to_host(sample.block.read(slice(0, sample.n))), weights_of(sample)
+    middle = np.average(values, axis=0, weights=weights)
+    half_width = np.sqrt(3 * np.average((values - middle) ** 2, axis=0, weights=weights))
+    n, shares = min(sample.n, max(_NOISE_ROWS, 20 * k)), []
+    for _ in range(_NOISE_TABLES):
+        noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
+        noise = np.clip(noise, -sample.block.largest, sample.block.largest)
+        rows = SampledRows(table, noise.astype(np.float32 if sample.block.is_single else np.float64), None, k)
+        fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
+        shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))
+    return bool(remaining <= np.mean(shares) * math.exp(-_MARGIN / math.sqrt(n)))

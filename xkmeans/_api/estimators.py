@@ -1,0 +1,392 @@
+"""scikit-learn estimators. This is the only module that imports scikit-learn; it holds no k-means of its own."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from xkmeans._algorithms import seeding
+from xkmeans._algorithms.fit import Options, check_fittable, complaint, fit_rows
+from xkmeans._algorithms.minibatch import Learner, Schedule, first_centers, fit_batches
+from xkmeans._api import result
+from xkmeans._core.checks import Seed, as_generator, check_count
+from xkmeans._core.device import HOST, Array, device_of, to_host
+from xkmeans._core.inputs import check_shape, refuse_masked, refuse_sparse
+from xkmeans._core.metrics import METRICS, Metric
+from xkmeans._data.opening import as_source, is_dask, is_streamed, open_rows
+from xkmeans._data.rows import Rows
+from xkmeans._data.sources import Source
+from xkmeans._kernels.dispatch import Engine
+
+_COUNT = Interval(Integral, 1, None, closed="left")
+
+
+def _generator(random_state: Seed) -> np.random.Generator:
+    """As in scikit-learn, None draws from NumPy's global state, so that `np.random.seed` takes effect."""
+    return as_generator(check_random_state(None) if random_state is None else random_state)
+
+
+class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """What an estimator can do once it has `cluster_centers_`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_clusters": [_COUNT],
+        "init": [StrOptions(set(seeding.INITS)), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), _COUNT],
+        "max_iter": [_COUNT],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+        "random_state": ["random_state", np.random.Generator],
+        "backend": [StrOptions({"numpy", "cupy", "auto"}), None],
+        "kernels": [StrOptions({"auto", "portable", "tuned"})],
+        "n_threads": [_COUNT, None],
+        "memory": [Real, str, None],
+    }
+    cluster_centers_: Array
+    labels_: Array
+
+    @property
+    def _metric(self) -> Metric:
+        return Metric()
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the label of each row."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the distance from each row to each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any) -> Array:
+        """The label of each row's nearest centre."""
+        return result.predict(self._checked(X), self.cluster_centers_, self._metric, self._engine)
+
+    def transform(self, X: Any) -> Array:
+        """The distance from each row to each centre."""
+        return result.transform(self._checked(X), self.cluster_centers_, self._metric, self._engine)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The inertia of X at the centres, negated so that higher is better."""
+        X, weights = self._checked(X), _by_position(sample_weight)
+        return -result.inertia(X, self.cluster_centers_, self._metric, self._engine, weights)
+
+    @property
+    def _engine(self) -> Engine:
+        return Engine(self.backend, self.kernels, self.n_threads, self.memory)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.cluster_centers_.shape[0])
+
+    def _checked(self, X: Any, reset: bool = False) -> Any:
+        """scikit-learn's checks of names and shape, with no copy. Arrays of other libraries stay where they are."""
+        if not reset:
+            if self._needs_no_checks(X):
+                return X
+            check_is_fitted(self, "cluster_centers_")
+        if is_dask(X) or is_streamed(X):
+            X = X if is_dask(X) or isinstance(X, np.ndarray) else as_source(X)
+            self._check_order(X, reset)
+            validate_data(self, _header(X), reset=reset, skip_check_array=True)
+            return X
+        self._check_order(X, reset)
+        refuse_sparse(X, "X")
+        refuse_masked(X, "X")
+        if device_of(X) is not HOST or (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+
+    def _needs_no_checks(self, X: Any) -> bool:
+        """Whether X is a plain array like that of the fit. scikit-learn's checks take longer than labelling a row."""
+        fitted = vars(self)
+        plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.size > 0 and "feature_names_in_" not in fitted
+        return plain and "cluster_centers_" in fitted and X.shape[1:] == (fitted.get("n_features_in_"),)
+
+    def _check_order(self, X: Any, reset: bool) -> None:
+        """scikit-learn compares the names of columns only if they are strings."""
+        names = list(columns) if (columns := getattr(X, "columns", None)) is not None else []
+        if reset:
+            self._other_names = [] if all(isinstance(name, str) for name in names) else names
+        elif (fitted := getattr(self, "_other_names", [])) and names and names != fitted:
+            raise ValueError(f"X must have the columns of the fit in the same order, {fitted}; got {names}.")
+
+    def _starts(self, usual: int) -> int:
+        """Resolve `n_init`; `usual` is what "auto" means for a random start."""
+        given = not isinstance(self.init, str) and not callable(self.init)
+        if self.n_init == "auto":
+            return 1 if given or self.init == "k-means++" else usual
+        if given and self.n_init != 1:
+            name = type(self).__name__
+            message = f"Explicit initial center position passed: performing only one init in {name} "
+            warnings.warn(f"{message}instead of n_init={self.n_init}.", RuntimeWarning, stacklevel=3)
+        return 1 if given else int(self.n_init)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds NumPy arrays, so that it opens without the library or device of the fit."""
+        state = super().__getstate__()
+        return {name: value if device_of(value) is HOST else to_host(value) for name, value in state.items()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _header(X: Any) -> Any:
+    """A row with the columns of a streamed or Dask table, for scikit-learn to check in its place."""
+    if (columns := getattr(X, "columns", None)) is not None:
+        return pd.DataFrame(np.zeros((1, len(columns))), columns=list(columns))
+    shape = (X.n, X.d) if isinstance(X, Source) else X.shape
+    check_shape(shape, "X")
+    return np.zeros((1, X.copy().compute_chunk_sizes().shape[1] if np.isnan(shape[1]) else shape[1]))
+
+
+def _by_position(weights: Any) -> Any:
+    """scikit-learn ignores the index of a Series."""
+    return weights.to_numpy() if hasattr(weights, "to_numpy") else weights
+
+
+class KMeans(_Centers):
+    """A drop-in for `sklearn.cluster.KMeans` on dense data.
+
+    The parameters from `refine` on are those of `xkmeans.kmeans`. `copy_x` and `algorithm` are accepted and
+    change nothing: X is never written to, and every algorithm gives the same exact labels.
+
+    Attributes:
+        cluster_centers_, labels_, inertia_, n_iter_, n_features_in_, feature_names_in_: As in scikit-learn.
+        stop_reason_, history_, restarts_: As in `Clustering`.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Centers._parameter_constraints,
+        "copy_x": ["boolean"],
+        "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "refine": [StrOptions({"auto"}), "boolean", Interval(Real, 0, None, closed="left")],
+        "metric": [StrOptions(set(METRICS))],
+        "p": [Interval(Real, 1, None, closed="left")],
+        "center": [StrOptions({"auto", "mean"})],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        refine: bool | float | str = "auto",
+        metric: str = "euclidean",
+        p: float = 2,
+        center: str = "auto",
+        backend: str | None = None,
+        kernels: str = "auto",
+        n_threads: int | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.refine = refine
+        self.metric = metric
+        self.p = p
+        self.center = center
+        self.backend = backend
+        self.kernels = kernels
+        self.n_threads = n_threads
+        self.memory = memory
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored."""
+        self._validate_params()
+        X = self._checked(X, reset=True)
+        if self.algorithm == "elkan" and self.n_clusters == 1:
+            message = "algorithm='elkan' doesn't make sense for a single cluster, and is ignored."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._n_init = self._starts(usual=10)
+        options = Options(self.n_clusters, self.init, self._n_init, self.refine, self.max_iter, self.tol)
+        metric = Metric.named(self.metric, self.p, self.center)
+        with open_rows(X, metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
+            fit = fit_rows(rows, options, _generator(self.random_state))
+        self.cluster_centers_, self.labels_, self.inertia_ = fit.centers, fit.labels, fit.inertia
+        self.n_iter_, self.stop_reason_, self.history_ = fit.n_iter, fit.stop_reason, fit.history
+        self.restarts_, self._fitted_metric = fit.restarts, metric
+        if self.verbose:
+            self._narrate()
+        if problem := complaint(fit):
+            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+        return self
+
+    @property
+    def _metric(self) -> Metric:
+        """That of the fit, or of the parameters where `cluster_centers_` was set by hand."""
+        return getattr(self, "_fitted_metric", None) or Metric.named(self.metric, self.p, self.center)
+
+    def _narrate(self) -> None:
+        """The last descent, in the lines that readers of scikit-learn's log look for."""
+        print("Initialization complete")
+        for iteration, inertia in enumerate(self.history_):
+            print(f"Iteration {iteration}, inertia {inertia}.")
+        endings = {"converged": "strict convergence", "tol": f"center shift is within tolerance {self.tol}"}
+        if self.stop_reason_ in endings:
+            print(f"Converged at iteration {self.n_iter_ - 1}: {endings[self.stop_reason_]}.")
+
+
+class MiniBatchKMeans(_Centers):
+    """A drop-in for `sklearn.cluster.MiniBatchKMeans` on dense data, with `partial_fit` for data that keeps arriving.
+
+    The parameters from `backend` on are those of `xkmeans.kmeans`.
+
+    Attributes:
+        cluster_centers_, labels_, inertia_, n_iter_, n_steps_, n_features_in_, feature_names_in_: As in scikit-learn.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_Centers._parameter_constraints,
+        "batch_size": [_COUNT],
+        "compute_labels": ["boolean"],
+        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+        "init_size": [_COUNT, None],
+        "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
+    }
+    _learner: Learner
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Seed = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        backend: str | None = None,
+        kernels: str = "auto",
+        n_threads: int | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.backend = backend
+        self.kernels = kernels
+        self.n_threads = n_threads
+        self.memory = memory
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X from random batches of them. `y` is ignored."""
+        self._validate_params()
+        X, rng = self._checked(X, reset=True), _generator(self.random_state)
+        self._n_init = self._starts(usual=3)
+        options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
+        with open_rows(X, self._metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
+            learner = self._start(rows, options, rng)
+            batch, log = min(int(self.batch_size), rows.n), print if self.verbose else None
+            schedule = Schedule(batch, self.max_iter, self.tol, self.max_no_improvement, self.reassignment_ratio, log)
+            partition = fit_batches(rows, learner, schedule, rng, ordered=not options.given_start)
+            self._adopt(learner, rows)
+            self.inertia_, self.n_iter_ = partition.cost(), -(-learner.steps * batch // rows.n)
+            if self.compute_labels:
+                self.labels_ = rows.labels()
+        if partition.empty:
+            found = partition.k - partition.empty
+            message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({partition.k})."
+            warnings.warn(f"{message} X has only {found} distinct rows.", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Update the centres from one more batch. Clusters keep their numbers, and a refused batch changes nothing."""
+        self._validate_params()
+        first = not hasattr(self, "_learner")
+        X = self._checked(X, reset=first)
+        with open_rows(X, self._metric, self._engine, 4 * self.n_clusters, weights=_by_position(sample_weight)) as rows:
+            if first:
+                self._n_init = self._starts(usual=3)
+                options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
+                learner = self._start(rows, options, _generator(self.random_state))
+                learner.counts[:] = 0  # The step below counts those rows.
+            else:
+                learner = self._learner.resumed(to_host(self.cluster_centers_))
+            learner.step(rows, self.reassignment_ratio)
+            self._adopt(learner, rows)
+            if self.compute_labels:
+                self.labels_, self.inertia_ = learner.label(rows)
+        return self
+
+    def _start(self, rows: Rows, options: Options, rng: np.random.Generator) -> Learner:
+        k, size = options.k, self.init_size or 3 * min(self.batch_size, rows.n)
+        if size < k and self.init_size:
+            message = f"init_size={size} should be larger than n_clusters={k}, so {3 * k} rows are used."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._init_size = min(int(size) if size >= k else 3 * k, rows.n)
+        return first_centers(rows, options, self._init_size, rng)
+
+    def _adopt(self, learner: Learner, rows: Rows) -> None:
+        self._learner, self.n_steps_ = learner, learner.steps
+        self.cluster_centers_ = rows.output_device.put(learner.centers.astype(learner.dtype))
+        if hasattr(self, "labels_"):  # They belong to the last centres.
+            del self.labels_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: Seed = None,
+    n_local_trials: int | None = None,
+) -> tuple[Array, Array]:
+    """Greedy k-means++ seeds, as scikit-learn's function of this name: the centres, and their rows' indices.
+
+    `x_squared_norms` is checked and not used, because no distance here depends on it.
+    """
+    k = check_count("n_clusters", n_clusters)
+    trials = None if n_local_trials is None else check_count("n_local_trials", n_local_trials)
+    rng = _generator(random_state)
+    with open_rows(X, Metric(), Engine(), 8 * k, weights=_by_position(sample_weight)) as rows:
+        check_fittable(rows, k)
+        if x_squared_norms is not None and (length := len(check_array(x_squared_norms, ensure_2d=False))) != rows.n:
+            raise ValueError(
+                f"The length of x_squared_norms {length} should be equal to the length of n_samples {rows.n}."
+            )
+        sample = seeding.working_sample(rows, k, rng)
+        indices = seeding.greedy_seeds(sample.rows, k, rng, trials)
+        indices = indices if sample.indices is None else sample.indices[indices]
+        home = rows.output_device
+        return home.put(rows.take(indices), getattr(home.xp, rows.dtype.__name__)), home.put(indices, home.index_dtype)

@@ -1,0 +1,108 @@
+"""What a fit returns, and applying its centres to new rows."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from xkmeans._algorithms.lloyd import StopReason
+from xkmeans._algorithms.passes import cost_at_nearest
+from xkmeans._core.device import Array, to_host
+from xkmeans._core.inputs import Columns
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_rows
+from xkmeans._data.rows import Rows, block_labels
+from xkmeans._kernels.contract import Block, Kernels
+from xkmeans._kernels.dispatch import Engine
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit ran out of iterations, or of distinct rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """The result of `kmeans`. Its arrays are of the input's library, and on its device.
+
+    Attributes:
+        centers: One row for each cluster.
+        labels: Each row's nearest centre, as int32. Equal to `predict(X)`.
+        inertia: The weighted sum of the rows' costs at their centres.
+        sizes: The number of rows in each cluster.
+        n_iter: The iterations of the last descent.
+        stop_reason: Why it ended: "converged" (no label changed), "tol" (the centres all but stopped),
+            "settled" (a refined fit all but stopped gaining), "max_iter" (raise it),
+            "few_distinct_rows" (lower `n_clusters`) or "cycle" (`center="mean"` only).
+        history: The inertia after each of those iterations.
+        restarts: The inertia of each restart, before refinement.
+        backend: The array library that computed the fit.
+        kernels: The kernels that ran: "portable", "numba" or "triton".
+        columns: The names of the columns, if X was a frame. `predict` matches a frame's columns to them.
+        metric: The distance: its `name`, `p` and `center`.
+        occupied: The number of clusters that hold a row of positive weight.
+    """
+
+    centers: Array = field(repr=False)
+    labels: Array = field(repr=False)
+    inertia: float
+    sizes: Array
+    n_iter: int
+    stop_reason: StopReason
+    history: tuple[float, ...] = field(repr=False)
+    restarts: tuple[float, ...] = field(repr=False)
+    backend: str
+    kernels: str
+    columns: Columns | None = field(default=None, repr=False)
+    metric: Metric = field(default=Metric(), repr=False)
+    occupied: int = field(default=0, repr=False)
+
+    def predict(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
+        """The label of each row's nearest centre. `kernels`, `n_threads` and `memory` are as in `kmeans`."""
+        return predict(X, self.centers, self.metric, Engine(backend, **options), self.columns)
+
+    def transform(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
+        """The distance from each row to each centre. Options are as in `predict`."""
+        return transform(X, self.centers, self.metric, Engine(backend, **options), self.columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file that `xkmeans.load` opens, on any machine."""
+        from xkmeans._api.model_file import save_clustering
+
+        save_clustering(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds NumPy arrays, so that it opens without the library or device of the fit."""
+        arrays = ("centers", "labels", "sizes")
+        return {
+            name: to_host(value) if name in arrays and value is not None else value
+            for name, value in vars(self).items()
+        }
+
+
+def positions_for(rows: Rows, centers: Array, name: str = "the centres have") -> Array:
+    """Centres of any library and dtype, ready for the kernels of `rows`."""
+    if centers.shape[1] != rows.d:
+        raise ValueError(f"X has {rows.d} columns, but {name} {centers.shape[1]}.")
+    positions = rows.kernels.positions(centers)
+    return np.array(positions, order="C") if isinstance(positions, np.ndarray) else positions
+
+
+def block_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
+    return kernels.distances(block, block.device.compute_device.put(centers), dtype)
+
+
+def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
+    with open_rows(X, metric, engine, centers.shape[0], columns=columns) as rows:
+        return rows.per_row(block_labels, positions_for(rows, centers))
+
+
+def inertia(X: Any, centers: Array, metric: Metric, engine: Engine, weights: Any = None) -> float:
+    """The weighted cost of any rows at their nearest centres."""
+    with open_rows(X, metric, engine, centers.shape[0], weights=weights) as rows:
+        return metric.reported(cost_at_nearest(rows, positions_for(rows, centers)))
+
+
+def transform(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
+    with open_rows(X, metric, engine, 4 * centers.shape[0], columns=columns) as rows:
+        return rows.per_row(block_distances, positions_for(rows, centers), rows.dtype)

@@ -1,0 +1,120 @@
+"""From whatever a user passes as X to checked `Rows`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xkmeans._core.device import HOST, Device, to_host
+from xkmeans._core.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
+from xkmeans._core.metrics import Metric
+from xkmeans._data.budget import memory_budget
+from xkmeans._data.memory import MemoryRows
+from xkmeans._data.rows import Rows, explain_full_gpu
+from xkmeans._data.sources import ArraySource, Source, checked_weights, float_type, map_npy
+from xkmeans._data.streamed import Route, StreamedRows
+from xkmeans._kernels.dispatch import Engine, fits_gpu, work_of
+
+
+def open_rows(
+    X: Any, metric: Metric, engine: Engine, reach: float, *, weights: Any = None, columns: Columns | None = None
+) -> Rows:
+    """Open a table for a call that will compare each row with about `reach` centres, over all its passes."""
+    if is_dask(X):
+        from xkmeans._data.dask_rows import DaskRows
+
+        return DaskRows(X, metric, engine, reach, weights, columns)
+    if is_streamed(X):
+        source = as_source(X, columns)
+        return _stream(source, metric, engine, reach, source.weights if weights is None else weights, X)
+    if engine.memory is not None and isinstance(X, np.ndarray):
+        return _stream(ArraySource(X), metric, engine, reach, weights, X)
+    if engine.memory is not None:
+        memory_budget(engine.memory)
+
+    matrix = as_matrix(X, "X", columns, keep_bytes=True)
+    n, d = matrix.values.shape
+    to_gpu = matrix.device.on_cpu and engine.place(matrix.values, work_of(n, d, reach)).name == "cupy"
+    matrix = matrix.in_floats() if to_gpu else matrix
+    values = matrix.values
+    if not to_gpu or (engine.memory is None and fits_gpu(values.nbytes, n)):
+        try:
+            return _hold(matrix, metric, engine, reach, weights, X, "X")
+        except MemoryError:
+            if not to_gpu:
+                raise
+    source = ArraySource(to_host(values))
+    source.dtype, source.columns = matrix.dtype, matrix.columns
+    return _stream(source, metric, engine, reach, weights, X, matrix.device)
+
+
+def open_in_memory(
+    X: Any,
+    metric: Metric,
+    engine: Engine,
+    reach: float,
+    *,
+    weights: Any = None,
+    columns: Columns | None = None,
+    name: str = "X",
+) -> MemoryRows:
+    if is_dask(X) or (is_streamed(X) and not isinstance(X, np.ndarray)):
+        raise TypeError(f"{name} must be an array or a frame in memory here, got a {type(X).__name__}. Load it first.")
+    return _hold(as_matrix(X, name, columns), metric, engine, reach, weights, X, name)
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask")
+
+
+def is_streamed(X: Any) -> bool:
+    return isinstance(X, Source | np.memmap | str | os.PathLike)
+
+
+def as_source(X: Any, columns: Columns | None = None) -> Source:
+    """A path, an array or a source as a source. `columns` picks and orders those that have names."""
+    if isinstance(X, np.ndarray):
+        return ArraySource(X)
+    if isinstance(X, Source):
+        if columns and X.columns is not None and tuple(X.columns) != columns:
+            raise ValueError(f"X has the columns {list(X.columns)}, but the fit's are {list(columns)}.")
+        return X
+    path = Path(X).expanduser()
+    if path.suffix.lower() == ".npy" and not path.is_dir():
+        return ArraySource(map_npy(path))
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise ValueError(f"A path as X must be .npy or Parquet. For {path}, use xkmeans.cluster_table.")
+    from xkmeans._data.parquet import ParquetSource
+
+    return ParquetSource(path, columns)
+
+
+def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, name: str) -> MemoryRows:
+    n, d = matrix.values.shape
+    work = work_of(n, d, reach)
+    device = engine.place(matrix.values, work)
+    kernels = engine.kernels_for(matrix.values, device, metric, work)  # This makes the array's GPU the current one.
+    try:
+        weights = as_weights(weights, X, n, device.compute_device)
+        matrix = matrix if kernels.name == "numba" else matrix.in_floats()
+        return MemoryRows(matrix, engine, device, kernels, weights, name)
+    except BaseException as error:
+        kernels.close()
+        explain_full_gpu(error)
+        raise
+
+
+def _stream(
+    source: Source, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, home: Device | None = None
+) -> StreamedRows:
+    """`home` is given for a table in host memory that is not to be copied whole to the GPU."""
+    budget = memory_budget(engine.memory)
+    check_shape((source.n, source.d), "X")
+    weights = None if weights is None else checked_weights(weights, source.n, X)
+    outline = np.broadcast_to(float_type(source)(1), (source.n, source.d))
+    work = work_of(source.n, source.d, reach)
+    route = Route.plan(source, engine.place(outline, work), budget, may_stay=engine.memory is None and home is None)
+    example = next(source.blocks(route.stride)) if isinstance(source, ArraySource) else outline[:1].copy()
+    kernels = engine.kernels_for(example, route.device, metric, work)
+    return StreamedRows(source, route, engine, kernels, weights, budget, home or HOST)

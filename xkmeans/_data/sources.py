@@ -1,0 +1,122 @@
+"""Tables that are read a block at a time, as often as needed, and never held whole."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xkmeans._core.device import HOST, slices
+from xkmeans._core.inputs import Columns, as_matrix, as_weights, check_shape, refuse_masked
+
+
+class Source(ABC):
+    """Rows that can be read again and again, in the same order. Pass one wherever X is taken.
+
+    Cells are checked by the reader, which names the row and column of a bad one.
+    """
+
+    n: int
+    d: int
+    dtype: type[np.floating] = np.float64  # of the cells; float32 gives float32 centres, and anything else float64
+    columns: Columns | None = None
+    weights: Any = None  # one for each row, used unless the call gives `sample_weight`; may be a memmap
+
+    @abstractmethod
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        """All rows in order, as NumPy arrays of about `rows` each. Any may be shorter, or empty."""
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The rows at `indices`. This reads the table; a source that can seek does better."""
+        order = np.argsort(indices, kind="stable")
+        wanted, start = indices[order], 0
+        found = np.empty((len(indices), self.d), float_type(self))
+        for block in self.blocks(batch_rows(self.d)):
+            first, last = wanted.searchsorted([start, start + len(block)])
+            found[order[first:last]] = block[wanted[first:last] - start]
+            start += len(block)
+            if last == len(wanted):
+                break
+        return found
+
+
+class ArraySource(Source):
+    """A NumPy array, usually a mapped file. Blocks are views, unless their type must be converted."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        refuse_masked(array, "X")
+        check_shape(array.shape, "X")
+        self.array = np.asarray(array)
+        self.n, self.d = array.shape
+        first = as_matrix(self.array[:1])
+        self.dtype = first.dtype
+        self.converts = not np.may_share_memory(first.values, self.array)
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        for some in slices(self.n, rows):
+            yield as_matrix(self.array[some]).values
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return as_matrix(self.array[indices]).values if len(indices) else np.empty((0, self.d), self.dtype)
+
+
+def float_type(source: Source) -> type[np.floating]:
+    """The dtype of a source's centres and distances."""
+    return np.float32 if np.dtype(source.dtype).type is np.float32 else np.float64
+
+
+def column_names(source: Source) -> Columns | None:
+    if source.columns is None:
+        return None
+    if len(source.columns) != source.d:
+        raise ValueError(f"X has {source.d} columns, but {len(source.columns)} names for them.")
+    return tuple(source.columns)
+
+
+def even_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
+    """The table in blocks of exactly `rows`, but for the last, so that every pass cuts it in the same places."""
+    done, filled, gathered, dtype = 0, 0, np.empty(0), float_type(source)
+    for block in source.blocks(rows):
+        if block.ndim != 2 or block.shape[1] != source.d:
+            raise ValueError(f"X has {source.d} columns, but one of its blocks has shape {block.shape}.")
+        if done + filled + len(block) > source.n:
+            raise ValueError(f"X should have {source.n:,} rows, but has more. Did it change while it was read?")
+        while len(block):
+            size = min(rows, source.n - done)
+            piece, block = as_matrix(block[: size - filled]).values, block[size - filled :]
+            if len(piece) == size:
+                gathered = piece.astype(dtype, copy=False) if dtype is np.float32 else piece  # Rounded as the rest are.
+            else:
+                gathered = gathered if filled else np.empty((size, source.d), dtype)
+                gathered[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            if filled == size:
+                yield gathered
+                done, filled = done + size, 0
+    if done < source.n:
+        raise ValueError(
+            f"X should have {source.n:,} rows, but has {done + filled:,}. Did it change while it was read?"
+        )
+
+
+def batch_rows(d: int) -> int:
+    """Rows to decode at a time: enough to repay a call, and few enough to stay in the cache."""
+    return max(1, min(1 << 16, (1 << 20) // d))
+
+
+def checked_weights(weights: Any, n: int, X: Any = None) -> np.ndarray:
+    """One weight a row on the host, left in their own type and file so that they take no memory."""
+    if np.isscalar(weights):
+        return np.broadcast_to(np.asarray(as_weights(weights, X, 1, HOST)), n)
+    if type(weights) in (np.ndarray, np.memmap) and weights.shape == (n,) and weights.dtype.kind in "biuf":
+        return np.asarray(weights)
+    return np.asarray(as_weights(weights, X, n, HOST))
+
+
+def map_npy(path: str | os.PathLike[str]) -> np.ndarray:
+    """An `.npy` file as a read-only memmap."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)} is not a whole .npy file of numbers: {error}") from error

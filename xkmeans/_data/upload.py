@@ -1,0 +1,53 @@
+"""Copying host blocks to a device, each while the one before it is computed on."""
+
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xkmeans._core.device import HOST, Array, Device
+
+
+def uploaded(blocks: Iterator[np.ndarray], device: Device) -> Generator[Array, None, None]:
+    """The blocks as arrays of `device`, read and copied one ahead by a thread."""
+    if device is HOST:
+        yield from blocks
+        return
+
+    def fetch() -> Array | None:
+        block = next(blocks, None)
+        if block is None:
+            return None
+        return _copy_beside_kernels(block, device) if device.name == "cupy" else device.put(block)
+
+    with ThreadPoolExecutor(1, "xkmeans-upload") as thread:
+        coming = thread.submit(fetch)
+        while (array := coming.result()) is not None:
+            coming = thread.submit(fetch)
+            try:
+                yield array
+            finally:
+                if (
+                    device.name == "cupy"
+                ):  # A later copy reuses a dropped block at once, so its kernels must have ended.
+                    device.handle.synchronize()
+
+
+def _copy_beside_kernels(block: np.ndarray, device: Device) -> Array:
+    """Copy on a stream of its own, which is what lets a GPU copy as it computes."""
+    stream = _copy_stream(device.handle.id)
+    with device.handle, stream:
+        array = device.put(block)
+        stream.synchronize()
+    return array
+
+
+@cache
+def _copy_stream(ordinal: int) -> Any:
+    """One for each GPU. CuPy keeps what a stream has freed for that stream, so each new one would strand blocks."""
+    import cupy
+
+    with cupy.cuda.Device(ordinal):
+        return cupy.cuda.Stream(non_blocking=True)

@@ -1,0 +1,94 @@
+"""The passes over one number a row: exact totals, drawing rows, and renaming labels."""
+
+import numpy as np
+from numba import types
+
+from xkmeans._core.exact_sums import DIGIT_BITS, DIGITS, LOWEST_POSITION, LOWEST_TOP
+from xkmeans._kernels import poisson
+from xkmeans._kernels.numba.compiling import MetricTag, at, called, kernel
+from xkmeans._kernels.numba.jobs import claim, fork, join
+from xkmeans._kernels.numba.simd import F64, I64, Memory, Value, Variable, call, constant, emitted, most, steps, when
+from xkmeans._kernels.numba.target import LANES
+
+_chance, _row_hash = called(poisson.chance), called(poisson.row_hash)
+
+
+def _weighted(values: Memory, weights: Memory, first: Value, stop: Value) -> Value:
+    some = Variable(values.load_first(first, stop - first, LANES))
+    with when(weights.size > 0):
+        some.value *= weights.load_first(first, stop - first, LANES)
+    return some.value
+
+
+@emitted(types.float64)
+def _largest(values: Memory, weights: Memory, start: Value, stop: Value) -> Value:
+    largest = Variable(constant(0.0, F64, LANES))
+    for first in steps(start, stop, LANES):
+        largest.value = most(_weighted(values, weights, first, stop), largest.value)
+    return largest.value.fold(most)
+
+
+@emitted()
+def _add_run(
+    values: Memory, weights: Memory, start: Value, stop: Value, scale: Value, sums: Memory, top: Value
+) -> None:
+    totals = [Variable(constant(0.0, F64, LANES)) for _ in range(DIGITS)]
+    for first in steps(start, stop, LANES):
+        rest = _weighted(values, weights, first, stop) * scale
+        for total in totals:
+            digit = call("floor", rest)
+            total.value, rest = total.value + digit, (rest - digit) * 2.0**DIGIT_BITS
+    for place, total in enumerate(totals):
+        sums[top - place] += total.value.fold(Value.__add__).to(I64)
+
+
+@kernel
+def add_digits(
+    tag: MetricTag, thread: int, job: np.ndarray, values: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
+    """`Total.of` the weighted values, as a row of digits for each thread. Empty weights stand for ones."""
+    fork(thread, job)
+    items = claim(thread, job)
+    while len(items):
+        largest = _largest(values, weights, items.start, items.stop)
+        exponent = int(np.float64(largest).view(np.int64) >> 52) - 1023
+        top = max(exponent // DIGIT_BITS, LOWEST_TOP)
+        scale = np.int64((1023 - top * DIGIT_BITS) << 52).view(np.float64)
+        _add_run(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST_POSITION)
+        items = claim(thread, job)
+    join(thread, job)
+
+
+@kernel
+def draw(
+    tag: MetricTag,
+    thread: int,
+    job: np.ndarray,
+    first: int,
+    by_cost: float,
+    rates: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    weights: np.ndarray,
+    kept: np.ndarray,
+) -> None:
+    """Flag the rows that a `PoissonSample` keeps."""
+    fork(thread, job)
+    items = claim(thread, job)
+    while len(items):
+        for row in items:
+            chance = _chance(rates[at(labels[at(row)])], by_cost, costs[at(row)], weights[at(row)])
+            kept[at(row)] = _row_hash(first + row) / poisson.HASHES < chance
+        items = claim(thread, job)
+    join(thread, job)
+
+
+@kernel
+def rename(tag: MetricTag, thread: int, job: np.ndarray, labels: np.ndarray, names: np.ndarray) -> None:
+    fork(thread, job)
+    items = claim(thread, job)
+    while len(items):
+        for row in items:
+            labels[at(row)] = names[at(labels[at(row)])]
+        items = claim(thread, job)
+    join(thread, job)

@@ -1,0 +1,61 @@
+"""Which kernels a GPU runs. Triton is imported only once a card is known to suit it."""
+
+import sys
+from contextlib import ExitStack
+
+from xkmeans._core.device import Device
+from xkmeans._core.metrics import Metric
+from xkmeans._kernels import cuda
+from xkmeans._kernels.array_api.kernels import ArrayApiKernels
+from xkmeans._kernels.triton.tiles import LEAST_SHARED, OLDEST_ARCH, Variant
+
+_OLDEST_TRITON = (3, 6)
+
+
+class DeviceKernels(ArrayApiKernels):
+    """The portable kernels, which keep their GPU the current one until they are closed."""
+
+    def __init__(self, metric: Metric, device: Device) -> None:
+        super().__init__(metric, device)
+        self._held = ExitStack()
+        self._held.enter_context(cuda.made_current(device))
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def triton_obstacle(device: Device) -> str | None:
+    """Why the Triton kernels are not worth trying on this GPU, if so."""
+    specs = cuda.specs_of(device)
+    if specs.arch < OLDEST_ARCH or specs.shared < LEAST_SHARED:
+        return f"The Triton kernels need an NVIDIA card of compute capability 8.0 or more; this is a {specs.name}."
+    try:
+        import triton
+
+        if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+            return f"Triton {triton.__version__} is too old; install 3.6 or later."
+        from xkmeans._kernels.triton import trial  # noqa: F401
+    except Exception as error:
+        cure = "Install the cuda12 or cuda13 extra." if sys.platform == "linux" else "It needs Linux."
+        return f"Triton cannot be loaded ({cuda.brief(error)}). {cure}"
+    return None
+
+
+def open_kernels(metric: Metric, device: Device, choice: str) -> ArrayApiKernels:
+    """The kernels for a GPU's space and a user's `kernels`."""
+    if choice == "portable":
+        return DeviceKernels(metric, device)
+    if obstacle := triton_obstacle(device):
+        if choice == "tuned":
+            raise ValueError(f"kernels='tuned' cannot run. {obstacle} Use kernels='auto'.")
+        return DeviceKernels(metric, device)
+    from xkmeans._kernels.triton import card, trial
+
+    return trial.CheckedKernels(metric, device, card.card_of(device), required=choice == "tuned")
+
+
+def sample_verdict(device: Device) -> str | None:
+    """Try one common variant of the kernels, and say what is wrong with it."""
+    from xkmeans._kernels.triton import card, trial
+
+    return trial.verdict(card.card_of(device), device, Metric(), Variant.of(True, 2.0, 16, True))

@@ -1,0 +1,129 @@
+"""Device functions on a tile of rows: reading them, their reference costs, and lists of them.
+
+Kernels are compiled without fused multiply-adds, so float64 arithmetic here rounds as NumPy's does. A lane past the
+end of a list reads a row that exists, and stores nothing.
+
+P is the metric's p if that is a multiple of 0.5, and otherwise 0.
+"""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+from triton.language.extra import libdevice
+
+from xkmeans._core import metrics
+
+INF = constexpr(float("inf"))
+LEAST_SQUARED_LENGTH = constexpr(metrics.LEAST_SQUARED_LENGTH)
+
+
+@triton.jit
+def power(base: tensor, P: constexpr) -> tensor:
+    """`metrics.power`, with its order of multiplications."""
+    result = base
+    if P == 0.5:
+        result = tl.sqrt(base)
+    elif P % 1 == 0.5:
+        result = power(base, P - 0.5) * tl.sqrt(base)
+    elif P > 1:
+        result = power(base, P // 2)
+        result = result * result
+        if P % 2 == 1:
+            result = result * base
+    return result
+
+
+@triton.jit
+def term(difference: tensor, p: tensor, P: constexpr) -> tensor:
+    """`Metric.term`. In float32 a general power is approximate, within the screen's slack."""
+    if P > 0:
+        result = power(tl.abs(difference), P)
+    elif difference.dtype == tl.float64:
+        result = libdevice.pow(tl.abs(difference), tl.zeros_like(difference) + p)
+    else:
+        result = tl.exp2(tl.log2(tl.abs(difference)) * p.to(tl.float32))
+    return result
+
+
+@triton.jit
+def root(cost: tensor, p: tensor, P: constexpr) -> tensor:
+    """`Metric.root` in float32, within the screen's slack."""
+    if P == 1:
+        result = cost
+    elif P == 2:
+        result = tl.sqrt(cost)
+    else:
+        result = tl.exp2(tl.log2(cost) * (1 / p).to(tl.float32))
+    return result
+
+
+@triton.jit
+def when(mask: tensor, flag: tensor) -> tensor:
+    """`mask` if the integer `flag` is 1, and no lane if it is 0."""
+    return mask.to(tl.int32) * flag != 0
+
+
+@triton.jit
+def locate(table: tl.tuple, rows: tensor) -> tl.tuple:
+    """Where each row starts, and the float64 factor that it is compared at."""
+    factors = tl.load(table.Factors + rows, when(rows >= 0, table.factored), 1.0)
+    return table.X + rows.to(tl.int64) * table.row_step, factors
+
+
+@triton.jit
+def cells(starts: tensor, col_step: tensor, columns: tensor, d: tensor) -> tensor:
+    """Rows by `columns`, with zeros past the last one."""
+    return tl.load(starts[:, None] + (columns.to(tl.int64) * col_step)[None, :], (columns < d)[None, :], 0.0)
+
+
+@triton.jit
+def ordered_costs(
+    starts: tensor, col_step: tensor, factors: tensor, owners: tensor, d: tensor, p: tensor, P: constexpr
+) -> tensor:
+    """`Metric.cost` of each row at the centre that starts at its `owners`, or at zero if those are None.
+
+    Four columns load at once, and are added in order.
+    """
+    total = tl.zeros_like(factors)
+    for at in tl.range(0, d, 4, loop_unroll_factor=2):
+        columns = at + tl.arange(0, 4)
+        differences = cells(starts, col_step, columns, d).to(tl.float64) * factors[:, None]
+        if owners is not None:
+            differences -= cells(owners, 1, columns, d)
+        even, odd = tl.split(tl.reshape(term(differences, p, P), [differences.shape[0], 2, 2]))
+        first, third = tl.split(even)
+        second, fourth = tl.split(odd)
+        total = total + first + second + third + fourth
+    return total
+
+
+@triton.jit
+def reference_costs(table: tl.tuple, rows: tensor, Centers: tensor, labels: tensor, p: tensor, P: constexpr) -> tensor:
+    """`Metric.cost` of each row at one centre."""
+    starts, factors = locate(table, rows)
+    return ordered_costs(starts, table.col_step, factors, Centers + labels.to(tl.int64) * table.d, table.d, p, P)
+
+
+@triton.jit
+def squared_lengths(starts: tensor, col_step: tensor, d: tensor) -> tensor:
+    return ordered_costs(starts, col_step, tl.full(starts.shape, 1.0, tl.float64), None, d, 2.0, 2)
+
+
+@triton.jit
+def inverse_roots(squares: tensor) -> tensor:
+    """`metrics.inverse_lengths`, from the squared lengths. In float64, roots and quotients are rounded correctly."""
+    return tl.where(squares > tl.full([], LEAST_SQUARED_LENGTH, tl.float64), 1.0 / tl.sqrt(squares), 0.0)
+
+
+@triton.jit
+def append(count: tensor, chosen: tensor) -> tl.tuple:
+    """A place for each chosen lane at the end of a program's own list of `count` entries, and the new count."""
+    ones = chosen.to(tl.int32)
+    return count + tl.cumsum(ones, 0) - 1, count + tl.sum(ones, 0)
+
+
+@triton.jit
+def reserve(Count: tensor, chosen: tensor) -> tensor:
+    """The same in a list that all programs share. Tiles land in any order, on which no result depends."""
+    places, wanted = append(0, chosen)
+    return tl.atomic_add(Count, wanted, wanted > 0, sem="relaxed") + places
