@@ -1,1 +1,1 @@
-"""The fit: seeding, Lloyd descent and refinement, written once for every backend."""
+"""Seeding, Lloyd's descent, the search and mini-batches, each written once for every backend."""

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from xkmeans._algorithms.fit import Fitter, Options
+from xkmeans._algorithms.fit import FitContext, fit
+from xkmeans._algorithms.options import Options
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._core.device import to_host
 from xkmeans._data.memory import MemoryRows, SampledRows
@@ -12,7 +13,9 @@ from xkmeans._data.rows import Rows
 
 _SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
 _FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no bend
-_NOISE_ROWS, _NOISE_TABLES = 1000, 4
+_NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER = 1000, 20  # enough that noise's clusters are not single rows
+_NOISE_TABLES = 4  # The mean of these strays half as far as one.
+_NOISE_ITERATIONS = 30  # Noise gains little after these, though its descents go on for long.
 _MARGIN = 1.9  # Over the root of the rows, how far the log of a share must fall below that of noise.
 
 
@@ -33,14 +36,15 @@ def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: 
 
     This is the gap statistic at one k. The noise has the means and variances of the table's sample.
     """
-    values, weights = to_host(sample.block.read(slice(0, sample.n))), weights_of(sample)
+    values, weights = to_host(sample.block.compared_tile(slice(0, sample.n))), weights_of(sample)
     middle = np.average(values, axis=0, weights=weights)
     half_width = np.sqrt(3 * np.average((values - middle) ** 2, axis=0, weights=weights))
-    n, shares = min(sample.n, max(_NOISE_ROWS, 20 * k)), []
+    n = min(sample.n, max(_NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER * k))
+    shares = []
     for _ in range(_NOISE_TABLES):
         noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
         noise = np.clip(noise, -sample.block.largest, sample.block.largest)
-        rows = SampledRows(table, noise.astype(np.float32 if sample.block.is_single else np.float64), None, k)
-        fitter = Fitter(rows, Options(k, refine=False, max_iter=30), rng)
-        shares.append(fitter.fit(k).cost / (fitter.fit(1).cost or 1))
+        rows = SampledRows(table, noise.astype(np.float32 if sample.block.fits_float32 else np.float64), None, k)
+        context = FitContext(rows, Options(k, refine=False, max_iter=_NOISE_ITERATIONS), rng)
+        shares.append(fit(context, k).cost / (fit(context, 1).cost or 1))
     return bool(remaining <= np.mean(shares) * math.exp(-_MARGIN / math.sqrt(n)))

@@ -1,15 +1,20 @@
-"""Lloyd's descent, and the only place that decides when one stops."""
+"""Lloyd's descent, and the only place that decides when one stops.
+
+Kernels take the steps that are clear of every limit by themselves (see `lloyd_step`). They pause before or after any
+other, and that one is judged here, from sums whose order no backend can change.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from xkmeans._algorithms import passes
-from xkmeans._algorithms.centers import best_centers, means
-from xkmeans._algorithms.partition import Partition
+from xkmeans._algorithms.centers import best_centers
+from xkmeans._algorithms.partition import Clusters, Partition
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.exact_sums import Total
-from xkmeans._kernels.contract import ClusterSums, StepPlan
+from xkmeans._kernels.lloyd_step import shift_weights, with_momentum
+from xkmeans._kernels.records import ClusterSums, StepPlan
 
 StopReason = Literal["converged", "tol", "settled", "max_iter", "few_distinct_rows", "cycle"]
 _CLOSE = 1e-6  # Far more than the share by which the order of its terms can change a sum.
@@ -25,133 +30,167 @@ class Descent:
     def history(self, cost: float) -> list[float]:
         """The cost after each iteration, given the last. Adding gains backwards cannot cancel."""
         costs = [cost]
-        for gain in self.gains[:0:-1]:
+        for gain in reversed(self.gains[1:]):
             costs.append(costs[-1] + gain)
         return costs[::-1]
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
+    """When a descent stops, besides when no row moves, and how it steps."""
+
     max_iter: int
-    shift: float = 0.0  # A total squared shift of the centres up to this ends a descent.
-    tick: Callable[[int], object] | None = None  # Told of each iteration, with the number of rows that moved.
+    shift: float = 0.0  # A total squared shift of the centres up to this ends it.
     gain: float = 0.0  # So does an update that saves less cost than this.
-    momentum: float = 0.0  # The most of its last step that a centre takes again. The cost may then rise.
+    momentum: float = 0.0  # The most of its last move that a centre makes again. The cost may then rise.
+    tick: Callable[[int], object] | None = None  # Told of each iteration, with the number of rows that moved.
 
 
-def mean_variance(partition: Partition) -> float:
-    """The columns' mean weighted variance, which `tol` is relative to."""
-    rows, xp, metric = partition.rows, partition.work.xp, partition.metric
-    whole = ClusterSums(partition.tally.layout, xp.sum(partition.tally.table, axis=0, keepdims=True))
-    if metric.unit_rows and metric.center == "mean":  # Then the tally is not of the unit rows.
-        whole = passes.unit_row_sums(rows)
-    weight = float(whole.weights()[0])
-    return passes.squared_cost(rows, whole.sums() / weight) / (weight * rows.d)
+class _Update(NamedTuple):
+    """One update step, for the rows' present labels."""
+
+    centers: Array
+    shift: float  # the total squared shift of the centres
+    gain: float  # the cost that it saves
 
 
-class _Update:
-    """One update step: the new centres, how far they shift and what that saves, for the rows' present labels."""
-
-    def __init__(self, partition: Partition, limits: Limits) -> None:
-        xp, metric, work = partition.work.xp, partition.metric, partition.work
-        centers, saved = best_centers(partition)
-        self.centers = partition.rounded(centers)
-        positions = partition.positions_of(self.centers)
-        steps = positions - partition.positions
-        shifts = xp.vecdot(steps, steps)
-        self.shift = float(shifts @ partition.ones)
-        if _too_close(self.shift, limits.shift):
-            self.shift = float(Total.of(xp.reshape(steps * steps, (-1,)), work))
-        if saved is not None and not _too_close(saved, limits.gain):
-            self.gain = max(saved, 0.0)
-            return
-        if metric.p != 2 or not metric.descends:
-            self.gain = partition.cost() - passes.total_cost(partition.rows, positions)
-            return
-        weights = partition.weights
-        if metric.unit_rows:  # A centre's turn saves in proportion to the length of the mean that it points along.
-            weights = weights * metric.root(metric.cost(means(partition), 0.0))
-        self.gain = float(shifts @ weights)
-        if _too_close(self.gain, limits.gain):
-            self.gain = float(Total.of(xp.reshape(steps * steps * weights[:, None], (-1,)), work))
+def _stop_reason(update: _Update, limits: Limits) -> StopReason | None:
+    """The stopping rule. The step that it is told of is still taken. `_clear_steps` must pause wherever it can act."""
+    if update.shift <= limits.shift:
+        return "tol"
+    if abs(update.gain) < limits.gain:
+        return "settled"
+    return None
 
 
-def _too_close(value: float, limit: float) -> bool:
-    """Whether the order of a sum, which is the backend's choice, could decide the comparison."""
-    return abs(value - limit) < _CLOSE * limit
-
-
-def _momentum(limits: Limits, iteration: int) -> float:
-    """Nesterov's schedule, for a descent that has been through this many iterations, one or more."""
-    return min(limits.momentum, (iteration - 1) / (iteration + 2))
-
-
-def _course(limits: Limits, done: int, has_update: bool) -> StepPlan:
+def _clear_steps(limits: Limits, done: int) -> StepPlan:
     """The steps that kernels may take after `done` iterations: those that are well clear of every limit."""
-
-    def momentum(step: int) -> float:
-        return _momentum(limits, done + step) if step or has_update else 0.0
-
-    clear = 1 + 2 * _CLOSE
-    return StepPlan(limits.max_iter - done, limits.shift * clear, limits.gain * clear, momentum, limits.tick)
+    margin = 1 + 2 * _CLOSE
+    least_shift, least_gain = limits.shift * margin, limits.gain * margin
+    return StepPlan(limits.max_iter - done, least_shift, least_gain, limits.momentum, done, limits.tick)
 
 
 def descend(partition: Partition, limits: Limits, descent: Descent | None = None, ordered: bool = False) -> Descent:
     """Update and reassign until nothing moves, the centres all but stop, or the iterations run out.
 
-    Iterations are counted as scikit-learn does: the assignment that finds no change is one of them.
+    Iterations are counted as scikit-learn does: the assignment that finds no change is one of them. Given a `descent`,
+    this goes on with it. If `ordered`, each step also puts the centres in lexicographic order.
     """
     descent = descent or Descent()
-    gains, seen = descent.gains, set()
-    reason: StopReason | None = None
-    earlier: Array | None = None
-    may_run_ahead, paused = not ordered, False
-    while not reason and not partition.empty and len(gains) < limits.max_iter:
-        progress = None
-        if may_run_ahead and not paused:  # Where the kernels paused, the next step is for this rule to judge.
-            progress = partition.run_ahead(_course(limits, len(gains), earlier is not None), earlier)
-            may_run_ahead = progress is not None
-        paused = False
-        if progress and progress.gains:
-            gains += progress.gains
-            earlier, moved = progress.update, progress.moved
-            paused = True
-        else:
-            update = _Update(partition, limits)
-            reason = "tol" if update.shift <= limits.shift else "settled" if abs(update.gain) < limits.gain else None
-            centers = update.centers
-            if limits.momentum and earlier is not None and not reason:
-                centers = centers + (centers - earlier) * _momentum(limits, len(gains))
-            earlier = update.centers
-            moved, saved = partition.move_to(partition.sort_by(centers) if ordered else centers)
-            gains.append(update.gain + saved)
-            if limits.tick:
-                limits.tick(moved)
-        if not moved:
-            if not reason and len(gains) < limits.max_iter:
-                gains.append(0.0)
-            reason = "converged"
-        elif not partition.metric.descends:
-            state = to_host(centers).tobytes()
-            reason = reason or ("cycle" if state in seen else None)
-            seen.add(state)
-    descent.reason = "few_distinct_rows" if partition.empty else reason or "max_iter"
-    descent.gains = gains or [0.0]
+    stepper = _Stepper(partition, limits, descent.gains, ordered)
+    while not stepper.reason and stepper.can_go_on():
+        if not ordered:
+            stepper.take_clear_steps()
+        if not stepper.reason and stepper.can_go_on():
+            stepper.take_judged_step()
+    descent.reason = "few_distinct_rows" if partition.empty else stepper.reason or "max_iter"
+    descent.gains = descent.gains or [0.0]
     return descent
 
 
-def finish(partition: Partition, limits: Limits, descent: Descent, ordered: bool) -> None:
-    """Round the centres to the output dtype, order them, and reassign.
+class _Stepper:
+    """A descent under way. It appends each iteration's gain to `gains`, and sets `reason` once it is over."""
+
+    def __init__(self, partition: Partition, limits: Limits, gains: list[float], ordered: bool) -> None:
+        self.partition, self.limits, self.gains, self.ordered = partition, limits, gains, ordered
+        self.reason: StopReason | None = None
+        self._last_update: Array | None = None
+        self._seen: set[bytes] = set()  # the centres of each step, where the cost may rise and so they may recur
+
+    def can_go_on(self) -> bool:
+        return not self.partition.empty and len(self.gains) < self.limits.max_iter
+
+    def take_clear_steps(self) -> None:
+        taken = self.partition.take_steps(_clear_steps(self.limits, len(self.gains)), self._last_update)
+        if taken is None or not taken.gains:
+            return
+        self.gains += taken.gains
+        self._last_update = taken.update
+        if not taken.moved:
+            self._converge()
+
+    def take_judged_step(self) -> None:
+        partition, limits = self.partition, self.limits
+        update = _measured_update(partition, limits)
+        self.reason = _stop_reason(update, limits)
+        centers = update.centers
+        if not self.reason:
+            centers = with_momentum(centers, self._last_update, limits.momentum, len(self.gains))
+        self._last_update = update.centers
+        moved, saved = partition.move_to(partition.sort_by(centers) if self.ordered else centers)
+        self.gains.append(update.gain + saved)
+        if limits.tick:
+            limits.tick(moved)
+        if not moved:
+            self._converge()
+        elif not self.reason and not partition.metric.descends:
+            self._watch_for_cycle(centers)
+
+    def _converge(self) -> None:
+        if not self.reason and len(self.gains) < self.limits.max_iter:
+            self.gains.append(0.0)  # for the iteration that would find no change
+        self.reason = "converged"
+
+    def _watch_for_cycle(self, centers: Array) -> None:
+        fingerprint = to_host(centers).tobytes()
+        if fingerprint in self._seen:
+            self.reason = "cycle"
+        self._seen.add(fingerprint)
+
+
+def _measured_update(partition: Partition, limits: Limits) -> _Update:
+    """The next centres. A figure that comes near its limit is added up exactly, so all backends judge it alike."""
+    xp, metric = partition.device.xp, partition.metric
+    centers, saved = best_centers(partition)
+    centers = partition.rounded(centers)
+    positions = partition.positions_of(centers)
+    differences = positions - partition.positions
+    shifts = xp.vecdot(differences, differences)
+
+    def exact_sum(terms: Array) -> float:
+        return float(Total.of(xp.reshape(terms, (-1,)), partition.device))
+
+    shift = float(xp.sum(shifts))
+    if _is_close(shift, limits.shift):
+        shift = exact_sum(differences * differences)
+
+    if saved is not None and not _is_close(saved, limits.gain):
+        return _Update(centers, shift, max(saved, 0.0))
+    if not metric.has_mean_centers:
+        return _Update(centers, shift, partition.cost() - passes.total_cost(partition.states, positions))
+    weights = shift_weights(partition.sums, partition.centers, metric)
+    gain = float(shifts @ weights)
+    if _is_close(gain, limits.gain):
+        gain = exact_sum(differences * differences * weights[:, None])
+    return _Update(centers, shift, gain)
+
+
+def _is_close(value: float, limit: float) -> bool:
+    """Whether the order of a sum, which is the backend's choice, could decide the comparison."""
+    return abs(value - limit) < _CLOSE * limit
+
+
+def mean_variance(clusters: Clusters) -> float:
+    """The columns' mean weighted variance, which `tol` is relative to. Any clusters of the table give the same."""
+    rows, sums = clusters.rows, clusters.sums
+    if clusters.metric.unit_rows and not sums.layout.unit_rows:
+        whole = passes.unit_row_sums(rows)
+    else:
+        whole = ClusterSums(sums.layout, clusters.device.xp.sum(sums.table, axis=0, keepdims=True))
+    weight = float(whole.weights()[0])
+    return passes.squared_cost(rows, whole.row_sums() / weight) / (weight * rows.d)
+
+
+def round_and_order(partition: Partition, limits: Limits, descent: Descent, ordered: bool) -> None:
+    """Round the centres to the output dtype, put them in lexicographic order if `ordered`, and reassign.
 
     That can move rows that were tied, or nearly so. A descent that had converged then goes on until it has again.
     """
     partition.rounding = True
     centers = partition.rounded(partition.centers)
-    if ordered and partition.empty:  # Spare centres repeat the last one, so that the labels in use have no gaps.
-        values, spare = to_host(centers).copy(), to_host(partition.weights) == 0
-        values[spare] = max(values[~spare].tolist())
-        centers = partition.work.put(values)
-    centers = partition.sort_by(centers) if ordered else centers
+    if ordered and partition.empty:
+        centers = _with_spares_last(partition, centers)
+    if ordered:
+        centers = partition.sort_by(centers)
     if centers is partition.centers:
         return
     moved, _ = partition.move_to(centers)
@@ -159,3 +198,11 @@ def finish(partition: Partition, limits: Limits, descent: Descent, ordered: bool
         descend(partition, limits, descent, ordered)
     if partition.empty:
         descent.reason = "few_distinct_rows"
+
+
+def _with_spares_last(partition: Partition, centers: Array) -> Array:
+    """The centres of empty clusters repeat the last in order, so that the labels in use run from 0 without a break."""
+    values = to_host(centers).copy()
+    is_spare = to_host(partition.weights) == 0
+    values[is_spare] = max(values[~is_spare].tolist())
+    return partition.device.put(values)

@@ -1,110 +1,174 @@
 """Exact weighted medians of every cluster and column, from a few passes that each return little.
 
-A pass weighs the cells on either side of a pivot and lists those near it. Either the median is among the
-listed, or the pass narrows the bracket around it and the next pivot is interpolated. The old centre is the
-first pivot, so two passes usually do. The answer does not depend on the pivots.
+A pass weighs the cells on either side of a pivot and lists those in a window around it. Either the median is among the
+listed, or the pass narrows the bracket around it and the next pivot is interpolated. The old centre is the first pivot,
+so two passes usually do. The answer does not depend on the pivots.
+
+A *coordinate* is one column of one cluster. Arrays here are (k, d), with an entry for each.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from xkmeans._algorithms.passes import weigh, weight_units
-from xkmeans._data.rows import Rows
-from xkmeans._kernels.contract import HIGH, LEFT, LOW, RIGHT, SPREAD, Pivots, PivotStats
+from xkmeans._algorithms.partition import Clusters
+from xkmeans._algorithms.passes import pivot_stats, weight_units
+from xkmeans._core.device import to_host
+from xkmeans._kernels.pivots import HIGH, LEFT, LOW, RIGHT, SPREAD, Pivots, PivotStats
 
 _LIST_ALL = 1 << 14  # cells of a table so small that one pass lists them all
-_LISTED_SHARE = 1 / 64  # of a larger table's cells, that a pass aims to list at most
+_LISTED_SHARE = 1 / 64  # of a larger table's cells, that a pass aims to list at most: sorting them then costs little
+_INTERPOLATED_PASSES = 3  # After this many, every other pivot halves its bracket, so that the search must end.
+_WEIGHT_STEPS = 2.0**52  # A weight, or half a sum of weights, is a whole number of these parts of 1.
 
 
-def medians(rows: Rows, start: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, float]:
-    """Medians for the clusters of these weights and sizes, and the cost that they save on `start`, to rounding.
+class _Listed(NamedTuple):
+    """The cells in the windows."""
+
+    coordinates: np.ndarray  # cluster * d + column
+    values: np.ndarray
+    weights: np.ndarray
+
+
+class _Bracket(NamedTuple):
+    """Values between which each median lies, and the shares of the weight that lie below them."""
+
+    low: np.ndarray
+    low_share: np.ndarray
+    high: np.ndarray
+    high_share: np.ndarray
+
+
+def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
+    """The clusters' medians, and the cost that they save on the present centres, to rounding.
 
     Where a median is an interval, it is the midpoint. An empty cluster stays where it is.
     """
-    result, pivots, ones, saved = start.copy(), start, np.ones_like(start), np.zeros_like(start)
+    start, weights, sizes = map(to_host, (clusters.centers, clusters.weights, clusters.sums.sizes()))
+    cells, units, ones = clusters.rows.n * clusters.rows.d, weight_units(weights), np.ones_like(start)
+    result, saved = start.copy(), np.zeros_like(start)
     unknown = np.broadcast_to((weights > 0)[:, None], start.shape).copy()
-    reach = ones * (np.inf if rows.n * rows.d <= _LIST_ALL else 0.0)
-    bracket, budget, passes = None, max(_LIST_ALL, _LISTED_SHARE * rows.n * rows.d), 0
+    pivots = start
+    windows = np.full_like(start, np.inf if cells <= _LIST_ALL else 0.0)
+    most_listed = max(_LIST_ALL, _LISTED_SHARE * cells)
+    bracket = None
+    passes = 0
     while unknown.any():
-        found = weigh(rows, Pivots(pivots, ones, reach, weight_units(weights) * unknown.any(axis=1)))
-        if found.listed is None:  # More cells lay near the pivots than their brackets suggested.
-            reach, budget = 0 * ones, budget / 4
+        stats = pivot_stats(clusters.states, Pivots(pivots, ones, windows, units * unknown.any(axis=1)), p=1)
+        if stats.listed is None:  # More cells lay near the pivots than their brackets suggested.
+            windows = np.zeros_like(start)
+            most_listed /= 4
             continue
-        total = np.where(found.weights > 0, found.weights, 1)[:, None]
-        listed = _on_heavy_side(found, found.listed, pivots, total / 2)
-        below, through, median = _locate(found, listed, pivots, total / 2)
-        over, under = below > total / 2, through < total / 2
-        located = unknown & ~over & ~under
-        result = np.where(located, median, result)
-        saved += found.table[SPREAD] * (bracket is None)
-        saved -= located * _spread_at(np.where(located, median, pivots), pivots, found, listed)
-        unknown &= over | under
-        if bracket is None:  # Half the weight lies within twice the mean distance of any pivot.
-            radius = 2.001 * found.table[SPREAD] / total + np.spacing(np.abs(pivots))
-            bracket = np.stack([pivots - radius, 0 * ones, pivots + radius, ones])
-        bracket[:2] = np.where(unknown & under, [found.table[HIGH], through / total], bracket[:2])
-        bracket[2:] = np.where(unknown & over, [found.table[LOW], below / total], bracket[2:])
         passes += 1
-        pivots, reach = _next_trial(bracket, unknown, sizes[:, None], budget, halve=passes > 3 and passes % 2 == 0)
-    return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, weight_units(weights), 1)))
+        totals = np.where(stats.weights > 0, stats.weights, 1)[:, None]
+        if bracket is None:
+            bracket = _first_bracket(pivots, stats.table[SPREAD] / totals)
+            saved += stats.table[SPREAD]
+
+        half = totals / 2
+        listed = _on_heavy_side(stats, stats.listed, pivots, half)
+        below, through, median = _locate(stats, listed, pivots, half)
+        is_lower, is_higher = unknown & (below > half), unknown & (through < half)
+        located = unknown & ~is_lower & ~is_higher
+        result = np.where(located, median, result)
+        saved -= np.where(located, _spread_at(np.where(located, median, pivots), pivots, stats, listed), 0.0)
+
+        unknown = is_lower | is_higher
+        bracket = _Bracket(
+            low=np.where(is_higher, stats.table[HIGH], bracket.low),
+            low_share=np.where(is_higher, through / totals, bracket.low_share),
+            high=np.where(is_lower, stats.table[LOW], bracket.high),
+            high_share=np.where(is_lower, below / totals, bracket.high_share),
+        )
+        pivots = _next_pivots(bracket, halve=passes > _INTERPOLATED_PASSES and passes % 2 == 0)
+        windows = _next_windows(bracket, unknown, sizes[:, None], most_listed)
+    return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, units, 1)))
 
 
-def _on_heavy_side(found: PivotStats, listed: np.ndarray, pivots: np.ndarray, half: np.ndarray) -> np.ndarray:
+def _first_bracket(pivots: np.ndarray, mean_distances: np.ndarray) -> _Bracket:
+    """By Markov's inequality, half the weight lies within twice the mean distance of any pivot."""
+    radius = 2.001 * mean_distances + np.spacing(np.abs(pivots))
+    return _Bracket(pivots - radius, np.zeros_like(pivots), pivots + radius, np.ones_like(pivots))
+
+
+def _on_heavy_side(stats: PivotStats, entries: np.ndarray, pivots: np.ndarray, half: np.ndarray) -> _Listed:
     """Where over half of the weight is on one side of a pivot, the cells on the other need no sorting."""
-    places = listed[:, 0].astype(np.int64)
-    heavy = (found.table[RIGHT] > half).astype(float) - (found.table[LEFT] > half)
-    return listed.compress((listed[:, 1] - pivots.ravel()[places]) * heavy.ravel()[places] >= 0, axis=0)
+    coordinates = entries[:, 0].astype(np.int64)
+    heavy_side = (stats.table[RIGHT] > half).astype(float) - (stats.table[LEFT] > half)
+    is_kept = (entries[:, 1] - pivots.ravel()[coordinates]) * heavy_side.ravel()[coordinates] >= 0
+    kept = entries.compress(is_kept, axis=0)
+    return _Listed(kept[:, 0].astype(np.int64), kept[:, 1], kept[:, 2])
 
 
-def _spread_at(points: np.ndarray, pivots: np.ndarray, found: PivotStats, listed: np.ndarray) -> np.ndarray:
-    """The cost of each column at a point that only listed cells part from its pivot."""
-    steps, places = points - pivots, listed[:, 0].astype(np.int64)
-    toward = np.where(steps > 0, found.table[RIGHT], found.table[LEFT])
-    offsets, own_steps = listed[:, 1] - pivots.ravel()[places], steps.ravel()[places]
-    overshoot = np.maximum(np.abs(own_steps) - np.abs(offsets), 0) * ((offsets > 0) == (own_steps > 0))
-    passed = np.bincount(places, overshoot * listed[:, 2], pivots.size).reshape(pivots.shape)
-    return found.table[SPREAD] + np.abs(steps) * (found.weights[:, None] - 2 * toward) + 2 * passed
+def _spread_at(points: np.ndarray, pivots: np.ndarray, stats: PivotStats, listed: _Listed) -> np.ndarray:
+    """The cost of each coordinate at a point that only listed cells part from its pivot."""
+    steps = points - pivots
+    weight_ahead = np.where(steps > 0, stats.table[RIGHT], stats.table[LEFT])
+    offsets = listed.values - pivots.ravel()[listed.coordinates]
+    own_steps = steps.ravel()[listed.coordinates]
+    is_ahead = (offsets > 0) == (own_steps > 0)
+    overshoot = np.where(is_ahead, np.maximum(np.abs(own_steps) - np.abs(offsets), 0), 0.0)
+    passed = np.bincount(listed.coordinates, overshoot * listed.weights, pivots.size).reshape(pivots.shape)
+    return stats.table[SPREAD] + np.abs(steps) * (stats.weights[:, None] - 2 * weight_ahead) + 2 * passed
 
 
-def _locate(found: PivotStats, listed: np.ndarray, pivots: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
+def _locate(stats: PivotStats, listed: _Listed, pivots: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
     """The weight below the listed cells, that up to and including them, and the median if it is between the two."""
-    table, count = found.table, pivots.size
+    table, count = stats.table, pivots.size
+    halves = np.broadcast_to(half, pivots.shape).ravel()
     on_pivot = (2 * half - table[LEFT] - table[RIGHT]).ravel()
-    places, values, weights = listed[:, 0].astype(np.int64), listed[:, 1], listed[:, 2]
-    is_left = values < pivots.ravel()[places]
-    below = table[LEFT].ravel() - np.bincount(places, weights * is_left, count)
-    through = below + on_pivot + np.bincount(places, weights, count)
+    is_left = listed.values < pivots.ravel()[listed.coordinates]
+    below = table[LEFT].ravel() - np.bincount(listed.coordinates, listed.weights * is_left, count)
+    through = below + on_pivot + np.bincount(listed.coordinates, listed.weights, count)
 
-    # Each column's run, in order: the nearest cell below, the listed ones and the pivot, the nearest cell above.
+    # The nearest cell on each side stands for all beyond it. The upper one weighs so much that the search ends by it.
     every = np.arange(count)
-    places = np.concatenate([every, places, every, every])
-    values = np.concatenate([table[LOW].ravel(), values, pivots.ravel(), table[HIGH].ravel()])
-    weights = np.concatenate([below, weights, on_pivot, np.broadcast_to(4 * half, pivots.shape).ravel() - through])
-    order = values.argsort()
-    order = order[places[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
-    lengths = np.bincount(places, minlength=count)
-    starts = lengths.cumsum() - lengths
-    running = (weights[order] * 2.0**52).astype(np.int64).cumsum()  # It may wrap round; differences stay right.
-    running -= np.repeat(np.concatenate([[0], running[starts[1:] - 1]]), lengths)
-    target = np.repeat(np.broadcast_to(half * 2.0**52, pivots.shape).astype(np.int64), lengths)
-    lower, upper = (
-        values[order[starts + np.add.reduceat(short, starts)]] for short in (running < target, running <= target)
+    runs = _Listed(
+        coordinates=np.concatenate([every, listed.coordinates, every, every]),
+        values=np.concatenate([table[LOW].ravel(), listed.values, pivots.ravel(), table[HIGH].ravel()]),
+        weights=np.concatenate([below, listed.weights, on_pivot, 4 * halves - through]),
     )
-    with np.errstate(invalid="ignore"):
-        return [each.reshape(pivots.shape) for each in (below, through, (lower + upper) / 2)]
+    return [each.reshape(pivots.shape) for each in (below, through, _weighted_medians(runs, halves))]
 
 
-def _next_trial(
-    bracket: np.ndarray, unknown: np.ndarray, sizes: np.ndarray, budget: float, halve: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pivots where the weight should reach one half, and a reach that allows for the guess being off."""
-    low, low_share, high, high_share = bracket
-    width = np.maximum(high_share - low_share, 2.0**-52)
-    pivots = low + (high - low) * (0.5 - low_share) / width
-    if halve:  # Interpolation can creep; halving the floats in the bracket cannot.
-        ordinals = [np.sign(end).astype(np.int64) * np.abs(end).view(np.int64) for end in (low, high)]
-        middle = (ordinals[0] >> 1) + (ordinals[1] >> 1)
+def _weighted_medians(cells: _Listed, halves: np.ndarray) -> np.ndarray:
+    """For each coordinate, the value at which its cells' running weight reaches its entry in `halves`."""
+    count = len(halves)
+    order = cells.values.argsort()
+    order = order[cells.coordinates[order].astype(np.min_scalar_type(count)).argsort(kind="stable")]
+    lengths = np.bincount(cells.coordinates, minlength=count)
+    starts = lengths.cumsum() - lengths
+    running = (cells.weights[order] * _WEIGHT_STEPS).astype(np.int64).cumsum()  # If it wraps, differences stay right.
+    running -= np.repeat(np.concatenate([[0], running[starts[1:] - 1]]), lengths)
+    targets = np.repeat((halves * _WEIGHT_STEPS).astype(np.int64), lengths)
+    lower = cells.values[order[starts + np.add.reduceat(running < targets, starts)]]
+    upper = cells.values[order[starts + np.add.reduceat(running <= targets, starts)]]
+    with np.errstate(invalid="ignore"):  # They are infinite where the median lies outside the window.
+        return (lower + upper) / 2
+
+
+def _share_inside(bracket: _Bracket) -> np.ndarray:
+    return np.maximum(bracket.high_share - bracket.low_share, 1 / _WEIGHT_STEPS)
+
+
+def _next_pivots(bracket: _Bracket, halve: bool) -> np.ndarray:
+    """Where the weight should reach one half. Interpolation can creep; halving the floats in the bracket cannot."""
+    low, high = bracket.low, bracket.high
+    if halve:
+        low_rank, high_rank = (np.sign(end).astype(np.int64) * np.abs(end).view(np.int64) for end in (low, high))
+        middle = (low_rank >> 1) + (high_rank >> 1)
         pivots = np.sign(middle) * np.abs(middle).view(np.float64)
-    rows_off = np.minimum(0.5 - low_share, high_share - 0.5) * sizes
-    rows_near = unknown * (0.25 * rows_off + 3 * np.sqrt(np.abs(rows_off)) + 8)
-    reach = (high - low) * np.minimum(rows_near / (width * np.maximum(sizes, 1)), 1)
-    return np.clip(pivots, low, high), reach * (2 * rows_near.sum() <= budget)
+    else:
+        pivots = low + (high - low) * (0.5 - bracket.low_share) / _share_inside(bracket)
+    return np.clip(pivots, low, high)
+
+
+def _next_windows(bracket: _Bracket, unknown: np.ndarray, sizes: np.ndarray, most_listed: float) -> np.ndarray:
+    """Windows that allow for the interpolation being off, or none if those would list too many cells."""
+    rows_to_go = np.minimum(0.5 - bracket.low_share, bracket.high_share - 0.5) * sizes
+    # A quarter for an uneven density, three standard deviations for chance, and a few rows where those are nothing.
+    rows_off = np.where(unknown, 0.25 * rows_to_go + 3 * np.sqrt(np.abs(rows_to_go)) + 8, 0.0)
+    if 2 * rows_off.sum() > most_listed:
+        return np.zeros_like(rows_off)
+    rows_inside = _share_inside(bracket) * np.maximum(sizes, 1)
+    return (bracket.high - bracket.low) * np.minimum(rows_off / rows_inside, 1)

@@ -8,20 +8,22 @@ from itertools import islice
 import numpy as np
 
 from xkmeans._algorithms import passes, seeding
-from xkmeans._algorithms.fit import Options, check_fittable, fit_rows
-from xkmeans._algorithms.lloyd import Limits, descend, finish, mean_variance
-from xkmeans._algorithms.partition import Partition
-from xkmeans._algorithms.sampling import Sample, sample_by_weight, weights_of
-from xkmeans._api.result import positions_for
+from xkmeans._algorithms.fit import FitContext, fit
+from xkmeans._algorithms.lloyd import Limits, descend, mean_variance, round_and_order
+from xkmeans._algorithms.options import Options, check_fittable
+from xkmeans._algorithms.partition import Clusters, Partition
+from xkmeans._algorithms.sampling import Sample, centers_at, sample_by_weight, weights_of
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, slices, to_host
 from xkmeans._data.memory import MemoryRows, SampledRows
 from xkmeans._data.rows import Rows
-from xkmeans._kernels.contract import Block, ClusterSums
+from xkmeans._kernels.records import Query
 
 _SPLIT_GAIN = 0.1  # About the share of a typical cluster's cost that a second centre in it would save.
-_ROWS_PER_REVIEW = 10  # for each cluster, between two looks for starved centres
+_ROWS_PER_REVIEW = 10  # for each cluster, between two looks for starved centres, as in scikit-learn
 _POOL_BATCHES = 256  # drawn in one pass over the table
-_POOL_CELLS = 1 << 22
+_POOL_CELLS = 1 << 22  # at most, in those batches together: tens of megabytes
+_POOL_SPARE = 64  # rows more than are needed, so that a random number of them is never zero
 
 
 @dataclass
@@ -46,12 +48,12 @@ class Learner:
         batch.survey.check_for_fit(batch.metric)
         if batch.survey.largest > float(np.finfo(self.dtype).max):
             raise ValueError(f"X has values that do not fit the centres' dtype, {self.dtype.__name__}.")
-        tally, total = _tally(batch, self.centers)
-        cost = total / float(batch.survey.weight)
+        clusters = Clusters.nearest(batch, self.centers)
+        cost = clusters.cost() / float(batch.survey.weight)
         self.unreviewed += batch.n
-        if ratio and self._revive(batch, self.counts + to_host(tally.weights()), ratio, cost):
-            tally, _ = _tally(batch, self.centers)
-        weights, sums = to_host(tally.weights()), to_host(tally.sums())
+        if ratio and self._revive(clusters, ratio, cost):
+            clusters = Clusters.nearest(batch, self.centers)
+        weights, sums = to_host(clusters.weights), to_host(clusters.sums.row_sums())
         self.counts = self.counts + weights
         fed = np.flatnonzero(weights)
         means, old = sums[fed] / weights[fed, None], self.centers[fed]
@@ -62,14 +64,16 @@ class Learner:
 
     def label(self, rows: Rows) -> tuple[Array, float]:
         """The labels and inertia of `rows` at the centres as users see them."""
-        _, cost = _tally(rows, self.centers.astype(self.dtype))
-        return rows.labels(), cost
+        clusters = Clusters.nearest(rows, self.centers.astype(self.dtype))
+        return clusters.labels(), clusters.cost()
 
-    def _revive(self, batch: Rows, counts: np.ndarray, ratio: float, cost: float) -> bool:
+    def _revive(self, clusters: Clusters, ratio: float, cost: float) -> bool:
         """Move centres that have no rows, or few and next to no use, onto the batch's worst-served rows.
 
         A small cluster far from the others is starved too, but dropping it would cost much, so it stays.
         """
+        batch = clusters.rows
+        counts = self.counts + to_host(clusters.weights)
         wasted = counts == 0
         if self.unreviewed >= _ROWS_PER_REVIEW * len(counts):
             self.unreviewed = 0
@@ -78,35 +82,26 @@ class Learner:
                 wasted[starved] |= self._useless(batch, starved, counts, _SPLIT_GAIN * cost * counts.mean())
         if not wasted.any():
             return False
-        wanted = min(int(wasted.sum()), -(-batch.n // 2))
-        _, indices = passes.costliest_rows(batch, positions_for(batch, self.centers), wanted)
+        wanted = min(int(wasted.sum()), math.ceil(batch.n / 2))
+        _, indices = passes.costliest_rows(clusters.states, clusters.positions, wanted)
         if not len(indices):
             return False
         moved = np.flatnonzero(wasted)[: len(indices)]
         self.centers, self.counts = self.centers.copy(), self.counts.copy()
-        self.centers[moved], self.counts[moved] = seeding.centers_at(batch, indices), 0
+        self.centers[moved] = centers_at(batch, indices)
+        self.counts[moved] = 0
         return True
 
     def _useless(self, batch: Rows, some: np.ndarray, counts: np.ndarray, bar: float) -> np.ndarray:
         """Which of `some` centres could hand their rows to a neighbour for less than `bar`."""
-        device, work, kernels = batch.device, batch.compute_device, batch.kernels
-        points = self.centers[some]
-        block = Block(device.put(points), device, largest=float(np.abs(points).max()))
-        own, undiscounted = work.put(some.astype(np.int32)), work.put(np.ones(len(counts)))
-        others = to_host(kernels.runners_up(block, work.put(self.centers), own, undiscounted))
+        points, put = self.centers[some], batch.compute_device.put
+        block = Block.dense(batch.device.put(points), batch.device, largest=float(np.abs(points).max()))
+        query = Query(put(self.centers), excluded=put(some.astype(np.int32)), discounts=put(np.ones(len(counts))))
+        others = to_host(batch.kernels.nearest(block, query))
         useless = counts[some] * batch.metric.cost(points, self.centers[others]) < bar
         # Of two that are useless only beside each other, the one with more rows stays.
         rank = np.argsort(np.argsort(counts, kind="stable"))
         return useless & (rank[some] < rank[others])
-
-
-def _tally(rows: Rows, centers: np.ndarray) -> tuple[ClusterSums, float]:
-    """Assign the rows afresh. Returns their sums by cluster, and their cost."""
-    positions = positions_for(rows, centers)
-    tally = ClusterSums.empty(rows.layout, len(centers), rows.kernels.centers_device)
-    rows.forget()
-    rows.assign(positions, tally)
-    return tally, passes.total_cost(rows, positions)
 
 
 def first_centers(rows: Rows, options: Options, size: int, rng: np.random.Generator) -> Learner:
@@ -116,8 +111,9 @@ def first_centers(rows: Rows, options: Options, size: int, rng: np.random.Genera
     if options.given_start:
         return Learner(seeding.given_centers(options.init, rows, k), np.zeros(k), rows.dtype)
     sample = Sample.whole(rows, k).rows if size >= rows.n else next(_batches(rows, size, 1, k, rng))
-    fit = fit_rows(sample, options, rng)
-    centers, counts = (np.array(to_host(each), np.float64) for each in (fit.centers, fit.sizes))
+    partition = fit(FitContext(sample, options, rng), k).partition
+    centers = to_host(partition.centers).copy()
+    counts = to_host(partition.sums.sizes()).copy()
     return Learner(centers, counts, rows.dtype)
 
 
@@ -140,29 +136,34 @@ def fit_batches(rows: Rows, learner: Learner, schedule: Schedule, rng: np.random
     """
     _run(rows, learner, schedule, rng)
     partition, limits = Partition(rows, learner.centers), Limits(max_iter=1)
-    finish(partition, limits, descend(partition, limits), ordered)
-    learner.centers, learner.counts = np.array(to_host(partition.centers)), np.array(to_host(partition.weights))
+    round_and_order(partition, limits, descend(partition, limits), ordered)
+    learner.centers = to_host(partition.centers).copy()
+    learner.counts = to_host(partition.weights).copy()
     return partition
 
 
 def _run(rows: Rows, learner: Learner, schedule: Schedule, rng: np.random.Generator) -> None:
-    size, log = schedule.batch_size, schedule.log or (lambda line: None)
-    steps, smoothing = schedule.max_iter * rows.n // size, min(1.0, 2 * size / (rows.n + 1))
-    smooth, lowest, stale, least_shift = math.nan, math.inf, 0, 0.0
-    batches = _batches(rows, size, min(steps, _POOL_BATCHES), len(learner.centers), rng)
+    """Take batches until one of scikit-learn's rules for stopping holds."""
+    log = schedule.log or (lambda line: None)
+    steps = schedule.max_iter * rows.n // schedule.batch_size
+    smoothing = min(1.0, 2 * schedule.batch_size / (rows.n + 1))  # The average reaches back about once over the table.
+    least_shift = schedule.tol * _variance(rows) if schedule.tol else -math.inf
+    smoothed, lowest = math.nan, math.inf
+    steps_since_lowest = 0
+    batches = _batches(rows, schedule.batch_size, min(steps, _POOL_BATCHES), len(learner.centers), rng)
     for step, batch in enumerate(islice(batches, steps), 1):
         before = learner.centers
         cost = learner.step(batch, schedule.ratio)
-        smooth = cost if step <= 2 else smooth + smoothing * (cost - smooth)
-        log(f"Minibatch step {step}/{steps}: mean batch inertia: {cost}, ewa inertia: {smooth}")
+        smoothed = cost if step <= 2 else smoothed + smoothing * (cost - smoothed)
+        log(f"Minibatch step {step}/{steps}: mean batch inertia: {cost}, ewa inertia: {smoothed}")
         if step == 1:  # Its cost is that of the start.
-            least_shift = schedule.tol and schedule.tol * _variance(rows)
             continue
-        if schedule.tol and np.square(learner.centers - before).sum() <= least_shift:
+        if np.square(learner.centers - before).sum() <= least_shift:
             log(f"Converged (small centers change) at step {step}/{steps}")
             return
-        lowest, stale = (smooth, 0) if smooth < lowest else (lowest, stale + 1)
-        if schedule.patience is not None and stale >= schedule.patience:
+        steps_since_lowest = 0 if smoothed < lowest else steps_since_lowest + 1
+        lowest = min(lowest, smoothed)
+        if schedule.patience is not None and steps_since_lowest >= schedule.patience:
             log(f"Converged (lack of improvement in inertia) at step {step}/{steps}")
             return
 
@@ -174,11 +175,13 @@ def _variance(rows: Rows) -> float:
 def _batches(rows: Rows, size: int, ahead: int, k: int, rng: np.random.Generator) -> Iterator[MemoryRows]:
     """Endless batches of rows drawn by weight. One pass over a large table serves up to `ahead` of them."""
     count = size * max(1, min(ahead, _POOL_CELLS // (size * rows.d)))
-    least = count + 64  # So many that a sample is never empty.
-    reach = k * size // least  # Passes are over one batch, so a pool is placed as if it met that share of the centres.
-    whole = Sample.whole(rows, reach).rows if rows.n <= least else None
+    pool_size = count + _POOL_SPARE
+    met = (
+        k * size // pool_size
+    )  # Passes are over one batch, so a pool is placed as if it met that share of the centres.
+    whole = Sample.whole(rows, met).rows if rows.n <= pool_size else None
     while True:
-        pool = whole or sample_by_weight(rows, least, reach, rng).rows
+        pool = whole or sample_by_weight(rows, pool_size, met, rng).rows
         running = np.cumsum(weights_of(pool))
         # Evenly spaced draws give each row its fair number of turns, to within one.
         drawn = rng.permutation(running.searchsorted((np.arange(1, count + 1) - rng.random()) / count * running[-1]))

@@ -1,128 +1,199 @@
-"""Centres together with the assignment of all rows to them: the state that every part of the fit works on."""
+"""Centres together with the assignment of all rows to them: the state that every part of a fit works on."""
 
 import math
+from copy import copy
 
 import numpy as np
 
 from xkmeans._algorithms import passes
-from xkmeans._core.device import Array, to_host
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import Array, device_of, length, to_host
+from xkmeans._data.memory import SoleState
 from xkmeans._data.rows import Rows
-from xkmeans._kernels.array_api.kernels import ArrayApiKernels
-from xkmeans._kernels.contract import Block, ClusterSums, Kernels, StepPlan, StepsTaken, SumLayout, fresh_marks
+from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken
 
 
 class Clusters:
-    """The exact sums of a table's rows by label. The labels live in the blocks' marks."""
+    """A label for each row of a table, and the exact sums by label. It owns both, so a table can have many at once.
 
-    centers: Array  # float64
+    Attributes:
+        device: Where its centres, sums and weights are.
+        centers: One float64 row for each cluster.
+        positions: The centres as rows are compared with them; see `Metric.positions`.
+        states: The labels and bounds of each block.
+        weights: The total weight of each cluster's rows.
+        empty: How many clusters have no weight.
+    """
+
     weights: Array
-    empty: int  # how many clusters have no weight
+    empty: int
 
-    def __init__(self, rows: Rows, k: int) -> None:
-        self.rows, self.metric, self.k = rows, rows.metric, k
-        self.work = rows.kernels.centers_device
-        self.tally = ClusterSums.empty(rows.layout, k, self.work)
-        rows.forget()
+    def __init__(self, rows: Rows, centers: Array, positions: Array) -> None:
+        """The rows have no labels yet."""
+        self.rows, self.metric, self.k = rows, rows.metric, length(centers)
+        self.device = rows.kernels.centers_device
+        self.centers, self.positions = centers, positions
+        self.sums = ClusterSums.empty(rows.sum_layout, self.k, self.device)
+        self.states = rows.new_states(positions)
+
+    @classmethod
+    def nearest(cls, rows: Rows, centers: Array) -> "Clusters":
+        """Each row with its nearest centre. A cluster may be empty."""
+        clusters = cls(rows, centers, passes.positions_for(rows, centers))
+        clusters._assign()
+        return clusters
 
     @classmethod
     def labelled(cls, rows: Rows, labels: Array, k: int) -> "Clusters":
-        """The clusters that `labels` names. `centers` are only placeholders."""
-        clusters = cls(rows, k)
-        clusters.centers = clusters.work.full((k, rows.d), 1.0, clusters.work.xp.float64)
-        for tally in rows.map(_label_block, labels, clusters.centers, clusters.tally.layout):
-            clusters.tally.table += clusters.work.put(tally.table)
+        """The clusters that `labels` names. Their centres are only placeholders."""
+        device = rows.kernels.centers_device
+        placeholders = device.full((k, rows.d), 1.0, device.xp.float64)
+        clusters = cls(rows, placeholders, placeholders)
+        clusters.states.update(_label_block, clusters.sums, labels)
         clusters._count()
         return clusters
 
+    def cost(self) -> float:
+        """The weighted sum of the rows' reference costs."""
+        return passes.total_cost(self.states, self.positions)
+
+    def labels(self) -> Array:
+        """As the user receives them."""
+        return self.states.labels(passes.nearest_labels, self.positions)
+
+    @property
+    def row_labels(self) -> Array:
+        """The labels themselves, on the compute device. The table must be in memory."""
+        assert isinstance(self.states, SoleState)
+        return self.states.state.labels
+
+    def _assign(self) -> None:
+        self.states.update(_assign_block, self.sums, self.positions)
+        self._count()
+
     def _count(self) -> None:
-        self.weights = self.tally.weights()
-        self.empty = self.k - int(self.work.xp.count_nonzero(self.weights))
-
-
-def _label_block(kernels: Kernels, block: Block, labels: Array, centers: Array, layout: SumLayout) -> ClusterSums:
-    work = block.device.compute_device
-    block.marks = fresh_marks(block, work.put(centers))
-    block.marks.labels[...] = work.put(labels[block.start : block.start + block.n])
-    tally = ClusterSums.empty(layout, centers.shape[0])
-    ArrayApiKernels(kernels.metric, block.device).add_rows(block, block.marks.labels, tally)
-    return tally
+        self.weights = self.sums.weights()
+        self.empty = self.k - int(self.device.xp.count_nonzero(self.weights))
 
 
 class Partition(Clusters):
-    """Each row is with its nearest centre, and no cluster is empty unless the distinct rows have run out.
-
-    A table has one partition at a time.
-    """
+    """Each row is with its nearest centre, and no cluster is empty unless the distinct rows have run out."""
 
     def __init__(self, rows: Rows, centers: Array, rounding: bool = False) -> None:
-        super().__init__(rows, centers.shape[0])
-        self.ones = self.work.full(self.k, 1.0, self.work.xp.float64)  # A dot product is quicker to call than a sum.
+        device = rows.kernels.centers_device
+        centers = device.put(centers, device.xp.float64)
+        super().__init__(rows, centers, _positions(rows, centers))
         self.rounding = rounding  # whether centres are kept in the output dtype
-        self.move_to(self.work.put(centers, self.work.xp.float64))
+        self._assign()
+        self._repair()
+
+    def copy(self) -> "Partition":
+        """A partition that can move on while this one stays. The table must be in memory."""
+        assert isinstance(self.states, SoleState)
+        twin = copy(self)
+        twin.states = self.states.copy()
+        twin.sums = ClusterSums.empty(self.sums.layout, self.k, self.device)
+        twin.sums.add(self.sums)
+        twin._count()
+        return twin
 
     def move_to(self, centers: Array) -> tuple[int, float]:
         """Reassign the rows to new centres. Returns how many moved, and the cost that their moves saved."""
-        tally = self.tally
-        tally.moved, tally.gains = 0, []
-        while centers is not None:
-            self.centers, self.positions = centers, self.positions_of(centers)
-            self.rows.assign(self.positions, tally)
-            self._count()
-            centers = self._repaired() if self.empty else None
-        return tally.moved, math.fsum(tally.gains)
+        self.sums.clear_changes()
+        self._place(centers)
+        self._repair()
+        return self.sums.moved, math.fsum(self.sums.gains)
 
-    def run_ahead(self, step_plan: StepPlan, update: Array | None) -> StepsTaken | None:
-        """Let the kernels take Lloyd's steps by themselves, if they can. `update` is that of the step before."""
-        is_mean = self.metric.p == 2 and self.metric.descends
-        if not is_mean or (self.rounding and self.rows.dtype is not np.float64):
+    def take_steps(self, plan: StepPlan, last_update: Array | None) -> StepsTaken | None:
+        """Let the kernels take Lloyd's steps until a decision is due. None if they cannot on this table or metric."""
+        sole = self.states.sole()
+        if sole is None or not self.metric.has_mean_centers or self._rounds:
             return None
-        progress = self.rows.descend(self.tally, StepsTaken(self.centers, self.positions, update, [], 0), step_plan)
-        if progress is None or not progress.gains:
-            return progress
-        self.centers, self.positions = progress.centers, progress.positions
+        block, state = sole
+        start = StepsTaken(self.centers, self.positions, last_update)
+        taken = self.rows.kernels.descend(block, state, self.sums, start, plan)
+        if not taken.gains:
+            return taken
+        self.centers, self.positions = taken.centers, taken.positions
         self._count()
-        if not self.empty or (repaired := self._repaired()) is None:
-            return progress
-        moved, saved = self.move_to(repaired)
-        progress.gains[-1] += saved
-        return progress._replace(moved=progress.moved + moved)
+        if not self.empty:
+            return taken
+        self.sums.clear_changes()
+        self._repair()
+        last_gain = taken.gains[-1] + math.fsum(self.sums.gains)
+        return taken._replace(gains=(*taken.gains[:-1], last_gain), moved=taken.moved + self.sums.moved)
 
     def positions_of(self, centers: Array) -> Array:
-        return self.rows.kernels.positions(centers) if self.metric.unit_rows else centers
-
-    def cost(self) -> float:
-        return passes.total_cost(self.rows, self.positions)
+        return _positions(self.rows, centers)
 
     def rounded(self, centers: Array) -> Array:
         """Centres as this partition keeps them."""
-        if not self.rounding or self.rows.dtype is np.float64:
+        if not self._rounds:
             return centers
-        return self.work.put(self.work.put(centers, self.work.xp.float32), self.work.xp.float64)
+        xp = self.device.xp
+        return self.device.put(self.device.put(centers, xp.float32), xp.float64)
 
     def sort_by(self, centers: Array) -> Array:
         """Renumber the clusters so that `centers`, their next ones, are in lexicographic order; returns those."""
         values = to_host(centers)
-        if (values[:-1, 0] < values[1:, 0]).all():
+        firsts = values[:, 0]
+        if (firsts[:-1] < firsts[1:]).all():
             return centers
-        order = np.argsort(values[:, 0], kind="stable")
-        if not np.diff(values[order, 0]).all():
+        order = firsts.argsort(kind="stable")
+        ordered = firsts[order]
+        if (ordered[:-1] == ordered[1:]).any():
             order = np.lexsort(values.T[::-1])
-        xp, places = self.work.xp, self.work.put(order)
-        self.rows.map(passes.renumber, order)
-        self.tally.table[...] = xp.take(self.tally.table, places, axis=0)
-        return xp.take(centers, places, axis=0)
+        self.states.update(_renumber_block, self.sums, order)
+        self.sums.table[...] = _reordered(self.sums.table, order)
+        return _reordered(centers, order)
 
-    def _repaired(self) -> Array | None:
-        """The centres with the empty ones moved onto the worst-served rows, or None if no row would gain."""
-        costs, indices = passes.costliest_rows(self.rows, self.positions, self.empty)
-        if not len(indices):
-            return None
-        xp = self.work.xp
-        exact = self.metric.positions(self.work.put(self.rows.take(indices), xp.float64), xp)
-        found = self.rounded(exact)
-        gains = to_host(self.metric.cost(exact, self.metric.positions(found, xp))) < costs
-        if not gains.any():
-            return None
-        centers = to_host(self.centers).copy()
-        centers[np.flatnonzero(to_host(self.weights) == 0)[: gains.sum()]] = to_host(found)[gains]
-        return self.work.put(centers)
+    @property
+    def _rounds(self) -> bool:
+        return self.rounding and self.rows.dtype is not np.float64
+
+    def _place(self, centers: Array) -> None:
+        self.centers, self.positions = centers, self.positions_of(centers)
+        self._assign()
+
+    def _repair(self) -> None:
+        """Move the centres of empty clusters onto the worst-served rows, for as long as one of those would gain."""
+        xp = self.device.xp
+        while self.empty:
+            costs, indices = passes.costliest_rows(self.states, self.positions, self.empty)
+            if not len(indices):
+                return
+            exact = self.metric.positions(self.device.put(self.rows.take(indices), xp.float64), xp)
+            candidates = self.rounded(exact)
+            would_gain = to_host(self.metric.cost(exact, self.metric.positions(candidates, xp))) < costs
+            if not would_gain.any():
+                return
+            centers = to_host(self.centers).copy()
+            vacant = np.flatnonzero(to_host(self.weights) == 0)
+            centers[vacant[: would_gain.sum()]] = to_host(candidates)[would_gain]
+            self._place(self.device.put(centers))
+
+
+def _positions(rows: Rows, centers: Array) -> Array:
+    return rows.kernels.positions(centers) if rows.metric.unit_rows else centers
+
+
+def _assign_block(kernels: Kernels, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
+    kernels.assign(block, state, sums, centers)
+
+
+def _label_block(kernels: Kernels, block: Block, state: AssignmentState, sums: ClusterSums, labels: Array) -> None:
+    state.labels[...] = block.compute_device.put(labels[block.start : block.start + block.n])
+    kernels.sum_by_label(block, state.labels, sums)
+
+
+def _renumber_block(kernels: Kernels, block: Block, state: AssignmentState, _: ClusterSums, order: np.ndarray) -> None:
+    """Let cluster `order[j]` be called j. Gaps stay valid; a row with a tie has none, so it is scanned again."""
+    kernels.rename(state.labels, block.compute_device.put(order.argsort().astype(np.int32)))
+    state.clusters[...] = _reordered(state.clusters, order)
+    state.centers = _reordered(state.centers, order)
+
+
+def _reordered(values: Array, order: np.ndarray) -> Array:
+    device = device_of(values)
+    return device.xp.take(values, device.put(order), axis=0)

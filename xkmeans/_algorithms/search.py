@@ -1,32 +1,50 @@
 """The search past a local optimum, by breathing (Fritzke, 2020) and Hartigan's moves.
 
-A breath adds centres to the clusters of highest cost, descends, drops the centres that are missed least, and
-descends again. Breaths get shallower as they stop paying. Where passes are so cheap that the budget outlasts
-that, random breaths follow, which may pass through slightly worse optima. The best optimum seen is the result.
+A *breath* adds centres to the clusters of highest cost, descends, drops the centres that are missed least, and
+descends again. Its *depth* is how many it adds. Breaths get shallower as they stop paying. Where passes are so cheap
+that the budget outlasts that, the search *wanders*: its breaths are random, and may pass through slightly worse optima.
+The best optimum seen is the result.
 
-The budget counts passes over the rows, never time, so a search repeats exactly.
+The budget counts passes over the rows, never time, so a search repeats exactly. The constants here trade time against
+cost, and none is derived: `python -m bench quality` shows what a change does to both.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from xkmeans._algorithms import hartigan, seeding
+from xkmeans._algorithms import hartigan
 from xkmeans._algorithms.lloyd import Limits, descend
 from xkmeans._algorithms.neighbours import Neighbours
 from xkmeans._algorithms.partition import Partition
+from xkmeans._algorithms.sampling import centers_at
 from xkmeans._data.memory import MemoryRows
 
-# A descent within the search stops once a step saves less than these shares of the cost, over the root of k.
-_ROUGH, _FINE = 3e-3, 3e-4
-_HARTIGAN_ROUNDS = 4
-_MOMENTUM = 0.8
-_PASS_OVERHEAD = 5e6  # in multiply-adds
-_REMEMBERED_ROWS = 500
-_PATIENCE = 40  # breaths in a row that gain nothing, after which a sample has no more to give
+# A descent stops once a step saves less than one of these shares of the cost, over the root of k.
+_ROUGH = 3e-3  # for one whose centres will be moved again
+_FINE = 3e-4  # for one whose cost will be compared
+_WORTHWHILE = 1e-4  # Likewise for a round of Hartigan's moves. A breath must save this share to count as a success.
+_SETTLED_SHARE, _SETTLED_SHARE_IF_CROWDED = 10, 50  # The last descent goes on until it gains `tol` over this.
+_MOMENTUM = 0.8  # With more, the centres overshoot.
+
+_PASS_OVERHEAD = 5e6  # what a pass costs besides its arithmetic, in multiply-adds
+_TABLE_PASSES = 5  # The search may cost as much as this many passes over the whole table.
+_CROWDED_PASSES = 240  # at least, over the sample of a crowded table
+_DESCENT_PASSES = 2  # what a descent is charged beyond its steps: its first assignment, and the rows' costs
+_PROPOSAL_PASSES, _MOVE_PASSES = 2, 3  # likewise for finding Hartigan's moves, and for making them
+_HARTIGAN_ROUNDS = 4  # Later ones move few rows.
+
+_PATIENCE = 40  # breaths in a row that fail, after which a sample has no more to give
 _FEW_CLUSTERS = 16  # Up to this many, each promising breath is polished; above, only the best is.
-_SHALLOW = 3  # centres in a random breath
+_PROMISING = 1.03  # Polishing seldom makes up for a cost further above the present one.
+_REMEMBERED_ROWS = 500  # A table so small comes back to the same few optima, so their polishing is kept.
+_DEEPEST_SHARE = 8  # The first breath adds a centre for every this many.
+_SHALLOW = 3  # the depth of a random breath
+_WANDERING_LOSS = 0.2  # A random breath may lose this share of an average cluster's cost.
+_UTILITY_NOISE = 0.3  # the power of a uniform number that blurs each utility in a random breath
+_NEW_CENTER_BIAS = 4  # on the utility of a centre that it added, or it would mostly end where it began
+_SPLIT_OLD, _SPLIT_NEW = 0.7, 0.3  # A new centre starts this near the old one, so that the two share its rows.
+_ROUNDING = 1e-12  # A cost lower by no more than this share is the same optimum.
 
 
 def _is_crowded(k: int, d: int) -> bool:
@@ -34,120 +52,163 @@ def _is_crowded(k: int, d: int) -> bool:
     return k >= 32 and d <= 16
 
 
-def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
-    """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost.
+def _passes_for_best_optimum(k: int, is_whole_table: bool) -> float:
+    """How many passes to spend on finding the very best optimum, where they cost only their overhead.
 
-    That second part looks for the very best optimum, among a number that grows exponentially with k. From about
-    ten clusters on that is out of reach, and it falls back to what a good optimum needs.
+    The number of optima grows exponentially with k. From about ten clusters on the best is out of reach, and the figure
+    falls back to what a good one needs. The optimum of a sample is worth less, as it is not the table's.
     """
-    per_row = (k + 16) * (sample.d + 3) + 200
-    for_small = min(5 * 1.8 ** min(k, 10), max(200, 2000 * (10 / k) ** 3) if sample.n == table_rows else 300)
+    growing = 5 * 1.8 ** min(k, 10)
+    falling = max(200, 2000 * (10 / k) ** 3) if is_whole_table else 300
+    return min(growing, falling)
+
+
+def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
+    """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost."""
+    per_row = (k + 16) * (sample.d + 3) + 200  # multiply-adds: scoring, with what loading and ranking a row add
     one_pass = sample.n * per_row + _PASS_OVERHEAD
-    passes = 5 * table_rows * per_row / one_pass + for_small * (_PASS_OVERHEAD / one_pass) ** 2
-    return max(passes, 240) if sample.n < table_rows and _is_crowded(k, sample.d) else passes
+    overhead_share = _PASS_OVERHEAD / one_pass
+    passes = _TABLE_PASSES * table_rows * per_row / one_pass
+    passes += _passes_for_best_optimum(k, sample.n == table_rows) * overhead_share**2
+    if sample.n < table_rows and _is_crowded(k, sample.d):
+        return max(passes, _CROWDED_PASSES)
+    return passes
 
 
 def loosened(limits: Limits, cost: float, k: int, share: float = _ROUGH) -> Limits:
     """Limits for a descent that further search will follow: it stops when a step saves little of `cost`."""
-    return replace(limits, gain=share * cost / math.sqrt(k))
+    return limits._replace(gain=share * cost / math.sqrt(k))
 
 
 def settle(partition: Partition, limits: Limits, cost: float, tol: float) -> Limits:
     """Bring centres found on a sample close to rest on all rows. Returns the limits for the last descent.
 
-    What is left is a slow drift, which momentum covers in a fraction of the passes.
+    What is left is a slow creep, which momentum covers in a fraction of the passes.
     """
-    limits = replace(limits, gain=cost * min(tol / (50 if _is_crowded(partition.k, partition.rows.d) else 10), 1e-4))
-    if partition.rows.n * partition.k * partition.rows.d > _PASS_OVERHEAD:
-        descend(partition, replace(limits, momentum=_MOMENTUM))
+    rows = partition.rows
+    divisor = _SETTLED_SHARE_IF_CROWDED if _is_crowded(partition.k, rows.d) else _SETTLED_SHARE
+    limits = limits._replace(gain=cost * min(tol / divisor, _WORTHWHILE))
+    if rows.n * partition.k * rows.d > _PASS_OVERHEAD:
+        descend(partition, limits._replace(momentum=_MOMENTUM))
     return limits
 
 
 class Search:
+    """One search on `rows`, which are a sample of a table of `table_rows`, or all of it."""
+
     def __init__(self, rows: MemoryRows, table_rows: int, limits: Limits, rng: np.random.Generator) -> None:
-        self.rows, self.table_rows, self.limits, self.rng = rows, table_rows, replace(limits, shift=0.0), rng
-        self.spent = 0
-        self._moves_rows = rows.n == table_rows and rows.metric.is_euclidean  # On a sample they would fit its noise.
-        self._known: dict[float, Neighbours] = {}  # by the cost of an optimum, what polishing made of it
+        self.rows, self.table_rows, self.rng = rows, table_rows, rng
+        self.limits = limits._replace(shift=0.0)
+        self.spent = 0  # passes
+        self._polishes = rows.n == table_rows and rows.metric.is_euclidean  # On a sample that would fit its noise.
+        self._polished_by_cost: dict[float, Neighbours] = {}
 
     def improve(self, partition: Partition, effort: float) -> np.ndarray | None:
-        """Centres of lower cost than the partition's, if any are found."""
-        k, given = partition.k, Neighbours(self.rows, partition)
+        """Centres of lower cost than the partition's, if any are found. The partition is left as it is."""
+        k = partition.k
+        given = Neighbours(self.rows, partition)
         budget = effort * _budget(self.rows, self.table_rows, k)
-        if k > _FEW_CLUSTERS and self._moves_rows:  # The moves at the end take their share.
-            budget -= 5 * _HARTIGAN_ROUNDS
-        best = here = self._polished(partition, given) if k <= _FEW_CLUSTERS else given
-        self._known = {given.cost: best, best.cost: best}
-        deepest = min(max(_SHALLOW, k // 8), k // 2, self.rows.n - k)
-        depth, wandering, failures = deepest, False, 0
         patience = _PATIENCE * effort if self.rows.n < self.table_rows else math.inf
-        while self.spent < budget and failures < patience and depth > 0 and best.cost:
+        if not self._polishes:
+            best = self._breathe_for(given, budget, patience)
+        elif k <= _FEW_CLUSTERS:
+            first = self._polished(partition.copy(), given)
+            self._polished_by_cost[given.cost] = first
+            best = self._breathe_for(first, budget, patience)
+        else:
+            polishing = (_PROPOSAL_PASSES + _MOVE_PASSES) * _HARTIGAN_ROUNDS
+            best = self._breathe_for(given, budget - polishing, patience)
+            best = self._polished(Partition(self.rows, best.centers) if self.spent else partition.copy(), best)
+        return best.centers if best.cost < given.cost * (1 - _ROUNDING) else None
+
+    def _breathe_for(self, first: Neighbours, budget: float, patience: float) -> Neighbours:
+        """The best optimum that breaths from `first` find, before the budget or the patience runs out."""
+        k = len(first.centers)
+        self._polished_by_cost[first.cost] = first
+        best = here = first
+        depth = deepest = min(max(_SHALLOW, k // _DEEPEST_SHARE), k // 2, self.rows.n - k)
+        wandering = False
+        failures = 0
+        while self.spent < budget and failures < patience and depth > 0 and best.cost > 0:
             found = self._breathe(here, depth, wandering)
-            failures = failures + 1 if found is None or found.cost > best.cost * (1 - 1e-4) else 0
-            depth = depth * 2 // 3 if failures else depth
-            if found is not None and found.cost < best.cost * (1 + wandering * 0.2 / k):
-                here, best = found, found if found.cost < best.cost else best
+            if found is not None and found.cost <= best.cost * (1 - _WORTHWHILE):
+                failures = 0
+            else:
+                failures += 1
+                depth = depth * 2 // 3
+            allowed_loss = _WANDERING_LOSS / k if wandering else 0.0
+            if found is not None and found.cost < best.cost * (1 + allowed_loss):
+                here = found
+            if here.cost < best.cost:
+                best = here
             if not depth:
-                depth, wandering = min(deepest, _SHALLOW), True
-        if k > _FEW_CLUSTERS and self._moves_rows:
-            partition = Partition(self.rows, best.centers) if best is not given or self.spent else partition
-            best = self._polished(partition, best)
-        return best.centers if best.cost < given.cost * (1 - 1e-12) else None
+                depth = min(deepest, _SHALLOW)
+                wandering = True
+        return best
+
+    def _breathe(self, here: Neighbours, depth: int, wandering: bool) -> Neighbours | None:
+        """The optimum after one breath, or None if the rows cannot fill the added centres."""
+        k = len(here.centers)
+        more_centers = np.concatenate([here.centers, self._new_centers(here, depth, wandering)])
+        inhaled, crowd = self._descended(more_centers, here.cost, _ROUGH)
+        if inhaled.empty:
+            return None
+        utilities = crowd.utilities()
+        if wandering:
+            bias = np.where(np.arange(inhaled.k) < k, 1, _NEW_CENTER_BIAS)
+            utilities *= self.rng.random(inhaled.k) ** _UTILITY_NOISE * bias
+        exhaled, found = self._descended(_without_least_useful(crowd, utilities, inhaled.k - k), here.cost, _FINE)
+
+        if found.cost in self._polished_by_cost:
+            return self._polished_by_cost[found.cost]
+        polished = found
+        if self._polishes and k <= _FEW_CLUSTERS and found.cost < _PROMISING * here.cost:
+            polished = self._polished(exhaled, found)
+        if self.rows.n <= _REMEMBERED_ROWS:
+            self._polished_by_cost[found.cost] = self._polished_by_cost[polished.cost] = polished
+        return polished
 
     def _descended(self, centers: np.ndarray, cost: float, share: float) -> tuple[Partition, Neighbours]:
         partition = Partition(self.rows, centers)
-        self.spent += 2 + len(descend(partition, loosened(self.limits, cost, partition.k, share)).gains)
+        descent = descend(partition, loosened(self.limits, cost, partition.k, share))
+        self.spent += _DESCENT_PASSES + len(descent.gains)
         return partition, Neighbours(self.rows, partition)
 
-    def _polished(self, partition: Partition, near: Neighbours) -> Neighbours:
-        """After some rounds of Hartigan's moves."""
-        if not self._moves_rows or partition.empty:
-            return near
+    def _polished(self, partition: Partition, neighbours: Neighbours) -> Neighbours:
+        """Take the partition through some rounds of Hartigan's moves."""
+        if partition.empty:
+            return neighbours
         for _ in range(_HARTIGAN_ROUNDS):
-            self.spent += 2
-            centers = hartigan.move_rows(self.rows, partition, near, 1e-4 * near.cost / math.sqrt(partition.k))
+            self.spent += _PROPOSAL_PASSES
+            enough = _WORTHWHILE * neighbours.cost / math.sqrt(partition.k)
+            centers = hartigan.move_rows(self.rows, partition, neighbours, enough)
             if centers is None:
                 break
-            partition.move_to(partition.work.put(centers))
-            near = Neighbours(self.rows, partition)
-            self.spent += 3
-        return near
+            self.spent += _MOVE_PASSES
+            partition.move_to(partition.device.put(centers))
+            neighbours = Neighbours(self.rows, partition)
+        return neighbours
 
-    def _breathe(self, here: Neighbours, depth: int, wandering: bool) -> Neighbours | None:
-        k = len(here.centers)
-        wide, crowd = self._descended(
-            np.concatenate([here.centers, self._splinters(here, depth, wandering)]), here.cost, _ROUGH
-        )
-        if wide.empty:
-            return None
-        utilities = crowd.utilities()
-        if wandering:  # Mostly keep the new centres, or the breath would end where it began.
-            utilities *= self.rng.random(wide.k) ** 0.3 * np.where(np.arange(wide.k) < k, 1, 4)
-        partition, found = self._descended(_without_least(crowd, utilities, wide.k - k), here.cost, _FINE)
-        if found.cost in self._known:  # Small tables come back to the same few optima.
-            return self._known[found.cost]
-        polished = self._polished(partition, found) if k <= _FEW_CLUSTERS and found.cost < 1.03 * here.cost else found
-        if self.rows.n <= _REMEMBERED_ROWS:
-            self._known[found.cost] = self._known[polished.cost] = polished
-        return polished
-
-    def _splinters(self, here: Neighbours, count: int, wandering: bool) -> np.ndarray:
-        """New centres beside those of the costliest clusters, each toward a row that is drawn by its cost."""
-        errors = here.errors * self.rng.random(len(here.errors)) if wandering else here.errors
-        clusters = (-errors).argsort(kind="stable")[: min(count, np.count_nonzero(errors))]
-        (order, running), ends = here.running_costs, here.errors.cumsum()[clusters]
-        places = running.searchsorted(ends - here.errors[clusters] * self.rng.random(len(clusters)))
-        drawn = order[np.minimum(places, len(order) - 1)]
-        return 0.7 * here.centers[clusters] + 0.3 * seeding.centers_at(self.rows, drawn)
+    def _new_centers(self, here: Neighbours, count: int, wandering: bool) -> np.ndarray:
+        """Centres beside those of the costliest clusters, each toward a row that is drawn by its cost."""
+        scores: np.ndarray = here.cluster_costs
+        if wandering:
+            scores = scores * self.rng.random(len(scores))
+        clusters = (-scores).argsort(kind="stable")[: min(count, np.count_nonzero(scores))]
+        drawn = here.draw_rows(clusters, self.rng)
+        return _SPLIT_OLD * here.centers[clusters] + _SPLIT_NEW * centers_at(self.rows, drawn)
 
 
-def _without_least(crowd: Neighbours, utilities: np.ndarray, count: int) -> np.ndarray:
-    """Drop the least useful centres. One that would take over most rows of a dropped one is useful after all."""
-    keep, needed = np.ones(len(utilities), bool), set()
-    for j in np.argsort(utilities, kind="stable").tolist():
+def _without_least_useful(crowd: Neighbours, utilities: np.ndarray, count: int) -> np.ndarray:
+    """Drop `count` centres. One that would take over most rows of a dropped one is useful after all."""
+    keep = np.ones(len(utilities), bool)
+    heirs: set[int] = set()
+    for cluster in np.argsort(utilities, kind="stable").tolist():
         if not count:
             break
-        if j not in needed:
-            keep[j], count = False, count - 1
-            needed.add(int(np.bincount(crowd.runners.compress(crowd.labels == j)).argmax()))
+        if cluster in heirs:
+            continue
+        keep[cluster] = False
+        count -= 1
+        heirs.add(int(np.bincount(crowd.second_labels.compress(crowd.labels == cluster)).argmax()))
     return crowd.centers[keep]

@@ -1,166 +1,90 @@
-"""Where a descent starts."""
+"""Where a descent starts: the centres for each kind of `init`, and the sample that seeding works on."""
 
 import inspect
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from xkmeans._algorithms import passes
+from xkmeans._algorithms.kmeans_plusplus import greedy_seeds
 from xkmeans._algorithms.partition import Partition
-from xkmeans._algorithms.sampling import Sample, sample_by_importance, sample_by_weight, weights_of
-from xkmeans._core.device import HOST, to_host
-from xkmeans._core.inputs import Columns, as_matrix
-from xkmeans._core.metrics import Metric
+from xkmeans._algorithms.sampling import Sample, centers_at, sample_by_importance, sample_by_weight, weights_of
+from xkmeans._core.device import to_host
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows
-from xkmeans._data.survey import survey_block
-from xkmeans._kernels.array_api.kernels import ArrayApiKernels
-from xkmeans._kernels.contract import Block
+from xkmeans._data.survey import checked_points
+from xkmeans._kernels.records import Query
 
 INITS = ("k-means++", "random", "uniform")
-_MOST_CANDIDATES = 512  # screened in one pass
-_FEW_CELLS = 30_000  # So few differences are quicker to compute than to screen.
+
+# A working sample has enough rows to tell good optima from better ones, and for each cluster enough to place its
+# centre: more of them where that is still a small share of the table.
+_SAMPLE_ROWS = 8192
+_LEAST_ROWS_PER_CLUSTER, _MOST_ROWS_PER_CLUSTER = 100, 400
+_SMALL_SHARE = 10
+_PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by need only be rough.
+# A pool for random rows has so many that it holds k distinct ones, unless the table is mostly repeats.
+_POOL_ROWS_PER_CLUSTER, _POOL_ROWS = 4, 256
 
 
 def sample_size(n: int, k: int) -> int:
-    return max(8192 + 100 * k, min(n // 10, 400 * k))
+    least = _SAMPLE_ROWS + _LEAST_ROWS_PER_CLUSTER * k
+    return max(least, min(n // _SMALL_SHARE, _MOST_ROWS_PER_CLUSTER * k))
 
 
 def working_sample(
     rows: Rows, k: int, rng: np.random.Generator, look: Callable[[Partition], object] | None = None
 ) -> Sample:
-    """The rows that seeding and refinement work on: all of a small table, an importance sample of a large one.
+    """The rows that seeding and the search work on: all of a small table, an importance sample of a large one.
 
     `look` is shown the rough partition of all rows that the sample is drawn by.
     """
     size = sample_size(rows.n, k)
-    if rows.n <= 2 * size:
+    if rows.n <= 2 * size:  # Drawing would take longer than it saves.
         return Sample.whole(rows, k)
-    pilot = sample_by_weight(rows, size // 4, k, rng).rows
-    rough = Partition(rows, centers_at(pilot, greedy_seeds(pilot, min(k, pilot.n), rng, trials=2)))
+    pilot = sample_by_weight(rows, size // _PILOT_SHARE, k, rng).rows
+    seeds = greedy_seeds(pilot, min(k, pilot.n), rng, _PILOT_TRIALS)
+    rough = Partition(rows, centers_at(pilot, seeds))
     if look:
         look(rough)
     return sample_by_importance(rough, size, rng)
 
 
-def centers_at(rows: Rows, indices: np.ndarray) -> np.ndarray:
-    """Centres on some of the rows, as float64 on the host."""
-    return rows.metric.positions(HOST.put(rows.take(indices), np.float64), np)
-
-
-def draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Indices drawn with replacement, in proportion to `mass`; none if it is all zero."""
-    running = mass.cumsum()
-    return (
-        running.searchsorted((1 - rng.random(count)) * running[-1]) if running[-1] > 1e-290 else np.empty(0, np.int64)
-    )
-
-
-class _Captures:
-    """Finds every candidate and row whose reference cost is below the row's present one.
-
-    On a hard table the screen lets most pairs through, so candidates go in groups sized by the last group's yield.
-    """
-
-    def __init__(self, rows: MemoryRows) -> None:
-        self.rows, self.group = rows, 16
-
-    def __call__(self, centers: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:
-        """The candidates, in order, the rows, and their costs."""
-        parts, start = [], 0
-        while start < len(centers):
-            some = centers[start : start + self.group]
-            owners, which, found = self._screened(some, costs)
-            lower = found < costs[which]
-            parts.append((owners[lower] + start, which[lower], found[lower]))
-            start, self.group = start + len(some), max(16, len(some) * (16 * self.rows.n + 2**16) // (len(which) + 1))
-        return list(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True)))
-
-    def _screened(self, centers: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows, count = self.rows, len(centers)
-        work, placed = rows.compute_device, rows.compute_device.put(centers)
-        if count * rows.n * rows.d <= _FEW_CELLS:
-            owners, which = map(work.put, np.indices((count, rows.n)).reshape(2, -1))
-        else:
-            owners, which = rows.kernels.closer(rows.block, placed, work.put(costs))
-        return to_host(owners), to_host(which), to_host(rows.kernels.costs(rows.block, which, placed, owners))
-
-
-def greedy_seeds(
-    rows: MemoryRows,
-    k: int,
-    rng: np.random.Generator,
-    trials: int | None = None,
-    costs: np.ndarray | None = None,
-    existing: int = 0,
-) -> np.ndarray:
-    """Greedy k-means++: for each centre, draw a few rows by their cost and keep the one that saves most.
-
-    One pass over the rows serves many centres. Candidates are drawn ahead, by the costs as they were, and each is
-    later accepted with the probability that its cost has kept. That is the same as drawing it afresh.
-
-    Returns the rows of the new centres. To go on from `existing` centres, pass the rows' `costs` at those.
-    """
-    trials = trials or 2 + int(math.log(k))
-    weights, captures = weights_of(rows), _Captures(rows)
-    chosen = [0] * existing or draw_rows(weights, 1, rng).tolist()
-    costs = _costs_at(rows, chosen) if costs is None else costs.copy()
-    while len(chosen) < k:
-        ahead = max(1, min(k - len(chosen) + 1, 2 * len(chosen) // 3, _MOST_CANDIDATES // trials))
-        candidates = draw_rows(costs * weights, ahead * trials, rng)
-        if not len(candidates):  # Every distinct row is a centre already.
-            chosen += chosen[:1] * (k - len(chosen))
-            break
-        gates = rng.random(len(candidates)) * costs[candidates]
-        owners, which, found = captures(centers_at(rows, candidates), costs)
-        edges = owners.searchsorted(np.arange(len(candidates) + 1)).tolist()
-        tried = 0
-        while len(chosen) < k:
-            accepted = tried + (gates[tried:] < costs[candidates[tried:]]).nonzero()[0][:trials]
-            if len(accepted) < trials and tried:
-                break
-            span = slice(edges[tried], edges[(tried := int(accepted[-1]) + 1)])
-            savings = np.maximum(costs[which[span]] - found[span], 0) * weights[which[span]]
-            best = accepted[np.bincount(owners[span], savings, tried)[accepted].argmax()]
-            won = slice(edges[best], edges[best + 1])
-            costs[which[won]] = np.minimum(costs[which[won]], found[won])
-            chosen.append(int(candidates[best]))
-    return np.array(chosen[existing:], np.int64)
+def greedy_centers(rows: MemoryRows, k: int, rng: np.random.Generator) -> np.ndarray:
+    centers = centers_at(rows, greedy_seeds(rows, k, rng))
+    return centers[centers[:, 0].argsort(kind="stable")]  # Often they then end in order, which saves a pass.
 
 
 def extended(rows: MemoryRows, centers: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """`centers`, and greedy k-means++ seeds to make up `k`."""
-    work = rows.compute_device
-    positions = work.put(rows.metric.positions(centers, np))
-    labels = rows.kernels.nearest(rows.block, positions)
+    positions = rows.compute_device.put(rows.metric.positions(centers, np))
+    labels = rows.kernels.nearest(rows.block, Query(positions))
     costs = to_host(rows.kernels.costs(rows.block, slice(0, rows.n), positions, labels))
-    return np.concatenate([centers, centers_at(rows, greedy_seeds(rows, k, rng, costs=costs, existing=len(centers)))])
-
-
-def _costs_at(rows: MemoryRows, index: list[int]) -> np.ndarray:
-    slabs = passes.own_costs(rows.kernels, rows.block, centers_at(rows, np.array(index)))
-    return np.concatenate([to_host(costs) for _, costs in slabs])
+    seeds = greedy_seeds(rows, k, rng, costs=costs, existing=len(centers))
+    return np.concatenate([centers, centers_at(rows, seeds)])
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
     """Centres on k different rows, drawn by weight."""
-    size = 4 * k + 256
+    size = _POOL_ROWS_PER_CLUSTER * k + _POOL_ROWS
     pool = (Sample.whole(rows, 1) if rows.n <= 2 * size else sample_by_weight(rows, size, 1, rng)).rows
-    chances = weights_of(pool) / weights_of(pool).sum()
+    weights = weights_of(pool)
+    chances = weights / weights.sum()
     drawn = rng.choice(pool.n, min(k, int(np.count_nonzero(chances))), replace=False, p=chances)
     return centers_at(pool, np.resize(drawn, k))  # A repeated centre is empty, and so gets repaired.
 
 
 def uniform_points(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Centres anywhere in the rows' bounding box."""
     return rows.metric.positions(rng.uniform(*passes.bounding_box(rows), size=(k, rows.d)), np)
 
 
 def called_centers(init: Callable[..., Any], rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
     """Call `init(X, n_clusters, random_state)` as scikit-learn does, whatever it names the last argument."""
     state = np.random.RandomState(rng.integers(1 << 32))
-    by_name = "random_state" in (names := inspect.signature(init).parameters) or len(names) < 3 or "kwargs" in names
+    names = inspect.signature(init).parameters
+    by_name = "random_state" in names or "kwargs" in names or len(names) < 3
     X = rows.source()
     return given_centers(init(X, k, random_state=state) if by_name else init(X, k, state), rows, k)
 
@@ -177,10 +101,3 @@ def given_centers(init: Any, rows: Rows, k: int) -> np.ndarray:
     if np.abs(centers).max() > float(np.finfo(rows.dtype).max):
         raise ValueError(f"init has values that do not fit X's dtype, {rows.dtype.__name__}.")
     return centers
-
-
-def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
-    """A float64 host copy of a small table, checked as rows are."""
-    values = np.array(to_host(as_matrix(points, name, columns).values), np.float64, order="C")
-    survey_block(ArrayApiKernels(metric, HOST), Block(values, HOST), name)
-    return values

@@ -1,1 +1,1 @@
-"""Judging a clustering, and choosing the number of clusters."""
+"""The public functions and classes: they check their arguments, open the table, and call the algorithms."""

@@ -10,11 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from xkmeans._algorithms.dispersion import dispersion_scores
 from xkmeans._algorithms.elbow import beats_noise, sharpest_bend
-from xkmeans._algorithms.fit import Fitter, Options, Outcome, check_fittable, complaint, result_of
+from xkmeans._algorithms.fit import FitContext, Outcome, fit
+from xkmeans._algorithms.growing import grow
+from xkmeans._algorithms.options import Options, check_fittable
+from xkmeans._algorithms.passes import nearest_labels
 from xkmeans._algorithms.sampling import weights_of
+from xkmeans._algorithms.silhouettes import silhouettes
+from xkmeans._api.fitting import complaint, progress_bar, result_of
 from xkmeans._api.result import Clustering, ConvergenceWarning
-from xkmeans._api.scores import dispersion_scores, silhouettes
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import to_host
 from xkmeans._core.metrics import Metric
@@ -24,10 +29,10 @@ from xkmeans._kernels.dispatch import Engine
 if TYPE_CHECKING:
     import pandas
 
-_MOST_KS = 10_000
-_EXACT_UP_TO = 8000  # rows
-_SCORED_ROWS = 2000
-_GOOD_SILHOUETTE = 0.5
+_MOST_KS = 10_000  # far above real use; it stops an endless iterator
+_EXACT_UP_TO = 8000  # rows. The silhouettes of more would take longer than the fits.
+_SCORED_ROWS = 2000  # The mean of so many silhouettes is within about 0.01.
+_GOOD_SILHOUETTE = 0.5  # from which Kaufman and Rousseeuw call a structure reasonable
 
 
 class Score(NamedTuple):
@@ -70,33 +75,36 @@ class Choice:
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the inertia and the silhouette against k, on a pair of matplotlib axes."""
-        from xkmeans import plots
+        from xkmeans.plots import choice
 
-        return plots.choice(self, axes)
+        return choice(self, axes)
 
 
 class _Judge:
     """Scores each k's partition on the same rows, so that sampling noise hardly affects their ranking."""
 
-    def __init__(self, fitter: Fitter) -> None:
-        self.sample = fitter.sample.rows
-        self.sampled = fitter.rows.n > _EXACT_UP_TO
+    def __init__(self, context: FitContext) -> None:
+        self.sample = context.sample.rows
         self.weights = weights_of(self.sample)
-        self.which, self.shares = np.arange(self.sample.n), self.weights
+        self.sampled = context.rows.n > _EXACT_UP_TO
+        self.scored, self.shares = np.arange(self.sample.n), self.weights
         if self.sampled:  # One draw from each of that many equal stretches of the running weight.
             running = np.cumsum(self.weights)
-            draws = (np.arange(_SCORED_ROWS) + fitter.rng.random(_SCORED_ROWS)) * (running[-1] / (_SCORED_ROWS + 1e-6))
-            self.which, self.shares = np.unique(running.searchsorted(draws), return_counts=True)
+            stretch = running[-1] / (_SCORED_ROWS + 1e-6)  # A little short, so that no draw rounds past the end.
+            draws = (np.arange(_SCORED_ROWS) + context.rng.random(_SCORED_ROWS)) * stretch
+            self.scored, self.shares = np.unique(running.searchsorted(draws), return_counts=True)
 
-    def __call__(self, outcome: Outcome) -> Score:
+    def score(self, outcome: Outcome) -> Score:
         partition, sample = outcome.partition, self.sample
+        if partition.empty:
+            return Score(partition.k, 0.0)
         inertia = partition.metric.reported(outcome.cost)
         if not 1 < partition.k < partition.rows.n:
             return Score(partition.k, inertia)
-        others = dispersion_scores(partition) if partition.metric.is_euclidean else ()
-        labels = to_host(sample.kernels.nearest(sample.block, sample.compute_device.put(partition.positions)))
-        silhouette = np.average(silhouettes(sample, labels, self.which, self.weights), weights=self.shares)
-        return Score(partition.k, inertia, float(silhouette), *others)
+        dispersion = dispersion_scores(partition) if partition.metric.is_euclidean else ()
+        labels = to_host(nearest_labels(sample.kernels, sample.block, partition.positions))
+        silhouette = np.average(silhouettes(sample, labels, self.scored, self.weights), weights=self.shares)
+        return Score(partition.k, inertia, float(silhouette), *dispersion)
 
 
 def choose_k(
@@ -124,11 +132,12 @@ def choose_k(
     if widest.given_start:
         raise ValueError("init cannot be an array in choose_k, which tries several numbers of clusters.")
     measure, engine = Metric.named(metric, p, center), Engine(backend, kernels, n_threads, memory)
-    with open_rows(X, measure, engine, widest.reach * len(wanted) / 2, weights=sample_weight) as rows:
+    with open_rows(X, measure, engine, widest.comparisons * len(wanted) / 2, weights=sample_weight) as rows:
         check_fittable(rows, wanted[0])
-        fitter = Fitter(rows, Options(min(wanted[-1], rows.n), **options), as_generator(random_state))
-        with fitter.showing_progress():
-            choice = _sweep(fitter, wanted)
+        context = FitContext(rows, Options(min(wanted[-1], rows.n), **options), as_generator(random_state))
+        with progress_bar(widest.progress) as context.tick:
+            judge = _Judge(context)
+            choice = _recommend(context, judge, _fit_each(context, judge, wanted), wanted[-1])
     if message := complaint(choice.best):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return choice
@@ -143,42 +152,61 @@ def _checked_range(ks: Iterable[int]) -> list[int]:
     return sorted(set(wanted))
 
 
-def _sweep(fitter: Fitter, wanted: list[int]) -> Choice:
-    scorer, n = _Judge(fitter), fitter.rows.n
+class _Fits(NamedTuple):
+    """What the fits of a range of k found."""
+
+    scores: list[Score]  # of each k that was asked for
+    costs: dict[int, float]  # of each k whose clusters all have rows, from 1 on
+    best: Clustering
+    best_silhouette: float  # minus infinity if none is defined
+
+
+def _fit_each(context: FitContext, judge: _Judge, wanted: list[int]) -> _Fits:
+    """Fit ever more clusters, until the range or the distinct rows run out."""
     scores: list[Score] = []
     costs: dict[int, float] = {}
-    earlier, best, highest = None, None, -math.inf
+    earlier: Outcome | None = None
+    best: Clustering | None = None
+    best_silhouette = -math.inf
     for k in sorted({1, *wanted}):  # One cluster is the yardstick for the rest.
-        if k > n or (best is not None and earlier is not None and earlier.cost == 0):
+        if k > context.rows.n or (best is not None and earlier is not None and earlier.cost == 0):
             break
-        outcome = fitter.fit(k) if earlier is None else fitter.grow(earlier, k)
+        outcome = fit(context, k) if earlier is None else grow(context, earlier, k)
         if outcome.partition.empty and best is not None:
             break
         earlier = outcome
         if not outcome.partition.empty:  # Otherwise the cost is that of fewer clusters, and no sign of an elbow at k.
             costs[k] = outcome.cost
-        if k in wanted:
-            scores.append(Score(k, 0.0) if outcome.partition.empty else scorer(outcome))
-            if best is None or scores[-1].silhouette > highest:
-                best, highest = result_of(outcome), float(np.fmax(scores[-1].silhouette, -math.inf))
+        if k not in wanted:
+            continue
+        score = judge.score(outcome)
+        scores.append(score)
+        if best is None or score.silhouette > best_silhouette:
+            best = result_of(outcome)
+            best_silhouette = -math.inf if math.isnan(score.silhouette) else score.silhouette
     assert best is not None
-    k = best.centers.shape[0]
+    return _Fits(scores, costs, best, best_silhouette)
+
+
+def _recommend(context: FitContext, judge: _Judge, fits: _Fits, most_wanted: int) -> Choice:
+    n, k = context.rows.n, fits.best.centers.shape[0]
 
     def stands_out(count: int) -> bool:
-        if count <= 1 or not costs[1]:
+        if count <= 1 or not fits.costs[1]:
             return False
-        return beats_noise(fitter.rows, scorer.sample, count, costs[count] / costs[1], fitter.rng)
+        return beats_noise(context.rows, judge.sample, count, fits.costs[count] / fits.costs[1], context.rng)
 
-    elbow = sharpest_bend(costs, n)
-    elbow = elbow if elbow is not None and stands_out(elbow) else None
-    clear = elbow is not None or (highest >= _GOOD_SILHOUETTE and stands_out(k))
+    elbow = sharpest_bend(fits.costs, n)
+    if elbow is not None and not stands_out(elbow):
+        elbow = None
+    clear = elbow is not None or (fits.best_silhouette >= _GOOD_SILHOUETTE and stands_out(k))
     notes = []
     if not clear:
-        verdict = f"{k} scores best, but" if highest > -math.inf else "no silhouette is defined, and"
+        verdict = f"{k} scores best, but" if fits.best_silhouette > -math.inf else "no silhouette is defined, and"
         notes.append(f"There is no clear k: {verdict} no number of clusters stands out.")
-    if scorer.sampled:
-        against = "all" if scorer.sample.n == n else f"a weighted sample of {scorer.sample.n:,}"
-        notes.append(f"Silhouettes are sampled: {len(scorer.which):,} of {n:,} rows, each against {against}.")
-    if scores[-1].k < wanted[-1]:
-        notes.append(f"The range stops at k={scores[-1].k}, because the distinct rows run out.")
-    return Choice(k, elbow, clear, scorer.sampled, tuple(notes), best, tuple(scores))
+    if judge.sampled:
+        against = "all" if judge.sample.n == n else f"a weighted sample of {judge.sample.n:,}"
+        notes.append(f"Silhouettes are sampled: {len(judge.scored):,} of {n:,} rows, each against {against}.")
+    if fits.scores[-1].k < most_wanted:
+        notes.append(f"The range stops at k={fits.scores[-1].k}, because the distinct rows run out.")
+    return Choice(k, elbow, clear, judge.sampled, tuple(notes), fits.best, tuple(fits.scores))

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._api.result import block_distances, positions_for
+from xkmeans._algorithms.passes import center_distances, positions_for
 from xkmeans._core.device import Array
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_in_memory
-from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.dispatch import EXACT_COMPARISON, Engine
 
 
 def pairwise_distances(
@@ -27,13 +27,14 @@ def pairwise_distances(
     library and on its device: float32 if both tables are, otherwise float64. Options are those of `kmeans`.
     """
     measure, engine = Metric.named(metric, p), Engine(backend, kernels, n_threads)
-    with open_in_memory(X, measure, engine, 4 * _guess_rows(X if Y is None else Y)) as rows:
+    with open_in_memory(X, measure, engine, EXACT_COMPARISON * _guess_rows(X if Y is None else Y)) as rows:
         others = rows
         if Y is not None:
             with open_in_memory(Y, measure, Engine(kernels="portable"), 0, columns=rows.columns, name="Y") as others:
                 pass  # Opening checks Y, which then serves as the centres.
         dtype = np.float32 if rows.dtype is others.dtype is np.float32 else np.float64
-        return rows.per_row(block_distances, positions_for(rows, others.block.X, "Y has"), dtype)
+        points = others.block.cells.tile(slice(0, others.n))
+        return rows.per_row(center_distances, positions_for(rows, points, "Y has"), dtype)
 
 
 def _guess_rows(table: Any) -> int:

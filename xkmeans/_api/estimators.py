@@ -13,9 +13,11 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xkmeans._algorithms import seeding
-from xkmeans._algorithms.fit import Options, check_fittable, complaint, fit_rows
+from xkmeans._algorithms.kmeans_plusplus import greedy_seeds
 from xkmeans._algorithms.minibatch import Learner, Schedule, first_centers, fit_batches
+from xkmeans._algorithms.options import Options, check_fittable
 from xkmeans._api import result
+from xkmeans._api.fitting import complaint, fit_rows
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import HOST, Array, device_of, to_host
 from xkmeans._core.inputs import check_shape, refuse_masked, refuse_sparse
@@ -223,7 +225,7 @@ class KMeans(_Centers):
         self._n_init = self._starts(usual=10)
         options = Options(self.n_clusters, self.init, self._n_init, self.refine, self.max_iter, self.tol)
         metric = Metric.named(self.metric, self.p, self.center)
-        with open_rows(X, metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
+        with open_rows(X, metric, self._engine, options.comparisons, weights=_by_position(sample_weight)) as rows:
             fit = fit_rows(rows, options, _generator(self.random_state))
         self.cluster_centers_, self.labels_, self.inertia_ = fit.centers, fit.labels, fit.inertia
         self.n_iter_, self.stop_reason_, self.history_ = fit.n_iter, fit.stop_reason, fit.history
@@ -311,7 +313,7 @@ class MiniBatchKMeans(_Centers):
         X, rng = self._checked(X, reset=True), _generator(self.random_state)
         self._n_init = self._starts(usual=3)
         options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
-        with open_rows(X, self._metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
+        with open_rows(X, self._metric, self._engine, options.comparisons, weights=_by_position(sample_weight)) as rows:
             learner = self._start(rows, options, rng)
             batch, log = min(int(self.batch_size), rows.n), print if self.verbose else None
             schedule = Schedule(batch, self.max_iter, self.tol, self.max_no_improvement, self.reassignment_ratio, log)
@@ -319,7 +321,7 @@ class MiniBatchKMeans(_Centers):
             self._adopt(learner, rows)
             self.inertia_, self.n_iter_ = partition.cost(), -(-learner.steps * batch // rows.n)
             if self.compute_labels:
-                self.labels_ = rows.labels()
+                self.labels_ = partition.labels()
         if partition.empty:
             found = partition.k - partition.empty
             message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({partition.k})."
@@ -386,7 +388,7 @@ def kmeans_plusplus(
                 f"The length of x_squared_norms {length} should be equal to the length of n_samples {rows.n}."
             )
         sample = seeding.working_sample(rows, k, rng)
-        indices = seeding.greedy_seeds(sample.rows, k, rng, trials)
+        indices = greedy_seeds(sample.rows, k, rng, trials)
         indices = indices if sample.indices is None else sample.indices[indices]
         home = rows.output_device
         return home.put(rows.take(indices), getattr(home.xp, rows.dtype.__name__)), home.put(indices, home.index_dtype)

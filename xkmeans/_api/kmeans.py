@@ -3,7 +3,8 @@
 import warnings
 from typing import Any
 
-from xkmeans._algorithms.fit import Options, complaint, fit_rows
+from xkmeans._algorithms.options import Options
+from xkmeans._api.fitting import complaint, fit_rows
 from xkmeans._api.result import Clustering, ConvergenceWarning
 from xkmeans._core.checks import Seed, as_generator
 from xkmeans._core.metrics import Metric
@@ -63,7 +64,7 @@ def kmeans(
     options = Options(n_clusters, init, n_init, refine, max_iter, tol, progress)
     engine = Engine(backend, kernels, n_threads, memory)
     rng = None if random_state is None else as_generator(random_state)
-    with open_rows(X, Metric.named(metric, p, center), engine, options.reach, weights=sample_weight) as rows:
+    with open_rows(X, Metric.named(metric, p, center), engine, options.comparisons, weights=sample_weight) as rows:
         result = fit_rows(rows, options, rng)
     if message := complaint(result):
         warnings.warn(message, ConvergenceWarning, stacklevel=2)

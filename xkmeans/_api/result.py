@@ -4,17 +4,13 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from xkmeans._algorithms.lloyd import StopReason
-from xkmeans._algorithms.passes import cost_at_nearest
+from xkmeans._algorithms.passes import center_distances, cost_at_nearest, nearest_labels, positions_for
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
-from xkmeans._data.rows import Rows, block_labels
-from xkmeans._kernels.contract import Block, Kernels
-from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.dispatch import EXACT_COMPARISON, Engine
 
 
 class ConvergenceWarning(UserWarning):
@@ -80,21 +76,9 @@ class Clustering:
         }
 
 
-def positions_for(rows: Rows, centers: Array, name: str = "the centres have") -> Array:
-    """Centres of any library and dtype, ready for the kernels of `rows`."""
-    if centers.shape[1] != rows.d:
-        raise ValueError(f"X has {rows.d} columns, but {name} {centers.shape[1]}.")
-    positions = rows.kernels.positions(centers)
-    return np.array(positions, order="C") if isinstance(positions, np.ndarray) else positions
-
-
-def block_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
-    return kernels.distances(block, block.device.compute_device.put(centers), dtype)
-
-
 def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
     with open_rows(X, metric, engine, centers.shape[0], columns=columns) as rows:
-        return rows.per_row(block_labels, positions_for(rows, centers))
+        return rows.per_row(nearest_labels, positions_for(rows, centers))
 
 
 def inertia(X: Any, centers: Array, metric: Metric, engine: Engine, weights: Any = None) -> float:
@@ -104,5 +88,5 @@ def inertia(X: Any, centers: Array, metric: Metric, engine: Engine, weights: Any
 
 
 def transform(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
-    with open_rows(X, metric, engine, 4 * centers.shape[0], columns=columns) as rows:
-        return rows.per_row(block_distances, positions_for(rows, centers), rows.dtype)
+    with open_rows(X, metric, engine, EXACT_COMPARISON * centers.shape[0], columns=columns) as rows:
+        return rows.per_row(center_distances, positions_for(rows, centers), rows.dtype)

@@ -14,14 +14,20 @@ from xkmeans._core.quirks import cupy_cast, cupy_upload
 
 Array: TypeAlias = Any  # The Array API has no static type.
 
+CACHE_LINE = 64  # bytes
+# Cells in one temporary. NumPy's should fit a core's own cache. Other libraries on a CPU take longer over each call,
+# and a GPU's temporary must take longer to fill than its launch takes.
+_NUMPY_SLAB, _CPU_SLAB, _GPU_SLAB = 1 << 17, 1 << 20, 1 << 24
+_SHORTEST_PADDED = 256  # JAX computes this many rows as fast as one.
+
 
 @dataclass(frozen=True, eq=False)
 class Device:
     """An array library and one of its devices."""
 
-    name: str
-    xp: Any
-    handle: Any
+    name: str  # of the library
+    xp: Any  # its Array API namespace
+    handle: Any  # the library's own object for the device
 
     @cached_property
     def _dtypes(self) -> dict[str, Any]:
@@ -51,14 +57,11 @@ class Device:
         return self if "float64" in self._dtypes and self.name != "jax" else HOST
 
     @cached_property
-    def assigns_by_index(self) -> bool:
-        """Whether `array[indices] = values` works. The standard has only masks, for which a GPU must be waited on."""
-        return self.name in ("numpy", "cupy", "torch")
-
-    @cached_property
     def slab_cells(self) -> int:
-        """Cells in one temporary: a CPU's should fit its cache, a GPU's must repay the launch."""
-        return 1 << 17 if self is HOST else 1 << 20 if self.on_cpu else 1 << 24
+        """How many cells one temporary should have."""
+        if self is HOST:
+            return _NUMPY_SLAB
+        return _CPU_SLAB if self.on_cpu else _GPU_SLAB
 
     def slabs(self, n: int, width: int = 1) -> Iterator[slice]:
         """Cut `n` rows of `width` cells into slices of about `slab_cells`."""
@@ -83,12 +86,26 @@ class Device:
         return self.xp.asarray(array, dtype=dtype, device=self.handle)
 
     def padded(self, array: Array) -> Array:
-        """A workspace array, brought here. JAX compiles for each shape, so there it grows to one of a few lengths."""
+        """An array of the compute device, brought here. JAX compiles for each shape, so for it the array grows to a
+        length that is a power of four."""
         if self.name == "jax" and isinstance(array, np.ndarray):
-            size = max(256, 4 ** -(-(len(array) - 1).bit_length() // 2))
-            array = np.resize(array, (size, *array.shape[1:]))
+            bits = round_up((len(array) - 1).bit_length(), 2)
+            array = np.resize(array, (max(_SHORTEST_PADDED, 2**bits), *array.shape[1:]))
         is_index = self.compute_device.xp.isdtype(array.dtype, "integral")
         return self.put(array, self.index_dtype if is_index else None)
+
+    def scatter(self, vector: Array, part: slice, mask: Array, places: Array, values: Array) -> None:
+        """`vector[part][places] = values`, where `places` lists the true entries of `mask`.
+
+        The standard assigns only by a mask, for which a GPU must be waited on, and does not promise that a slice is a
+        view. So libraries that can do better take the indices.
+        """
+        some = vector[part]
+        if self.name in ("numpy", "cupy", "torch"):
+            some[places] = values
+        else:
+            some[mask] = values
+            vector[part] = some
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         return self.xp.zeros(shape, dtype=dtype, device=self.handle)
@@ -109,8 +126,18 @@ HOST = Device("numpy", np, "cpu")
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """Host zeros that start on a cache line. A SIMD vector that straddles two is slow to load and to store."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64)
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # Several times as fast as `memory.ctypes`.
+    return np.ndarray(shape, dtype, memory, offset=-address % CACHE_LINE)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+def length(array: Array) -> int:
+    """`len`, which the standard leaves out."""
+    return int(array.shape[0])
 
 
 def slices(n: int, step: int) -> Iterator[slice]:
@@ -119,7 +146,7 @@ def slices(n: int, step: int) -> Iterator[slice]:
 
 
 def device_of(array: object) -> Device:
-    """The space of an array; the host for lists, frames and anything else that NumPy converts."""
+    """The device of an array; the host for lists, frames and anything else that NumPy converts."""
     if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
         return HOST
     xp = compat.array_namespace(array)

@@ -11,13 +11,16 @@ import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device, device_of, slices, to_host
 
-DIGIT_BITS = 30
-DIGITS = 3
+DIGIT_BITS = 30  # Millions of digits this long add exactly in float64.
+DIGITS = 3  # Even if the top one holds a single bit, these hold more than a float64 does.
 LOWEST_TOP = -33  # Scaling a lower position up to the units would overflow.
-LOWEST_POSITION, POSITIONS = LOWEST_TOP - DIGITS + 1, 96  # the range of a vector that holds a digit for each
+LOWEST_POSITION = LOWEST_TOP - DIGITS + 1
+POSITIONS = 96  # in a vector that holds a digit for each, from the lowest: more than the range of float64 needs
 _PLACES = 2.0 ** (DIGIT_BITS * np.arange(DIGITS))[:, None]
 _MOST_DIGITS_ADDED = 1 << (53 - DIGIT_BITS)
+_HOST_VALUES = 5000  # Their digits stay below 128 KiB, from which malloc asks the system for fresh pages.
 _CELLS_PER_LAUNCH = 1 << 12  # A column this short is copied to the host and added there before a GPU starts on it.
+_FEW_TERMS = 8  # A Python loop over this many is as quick as any trick.
 
 
 def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
@@ -25,10 +28,10 @@ def grid_for(largest: float, finest: float, n: int) -> tuple[float, ...]:
 
     Adding and then subtracting 1.5 * 2^52 * g rounds a value to a multiple of g.
     """
-    bits = min(50, 52 - n.bit_length())
+    bits = min(50, 52 - n.bit_length())  # of a part. A rounder works on up to 2^51 steps of its grid.
     top = math.frexp(largest)[1]
     bottom = math.frexp(min(max(finest, math.ulp(0)), largest))[1] - 1
-    limbs = max(1, -(-(top - bottom) // bits))
+    limbs = max(1, math.ceil((top - bottom) / bits))
     return tuple(math.ldexp(1.5, 52 + max(top - bits * limb, -1074)) for limb in range(1, limbs + 1))
 
 
@@ -53,23 +56,22 @@ class Total:
 
     @classmethod
     def of(cls, values: Array, device: Device = HOST) -> "Total":
+        """The total of a float64 vector on `device`."""
+        at_once = _HOST_VALUES if device is HOST else min(device.slab_cells // (DIGITS + 1), _MOST_DIGITS_ADDED)
+        return sum((cls._of_slab(values[slab], device) for slab in slices(values.shape[0], at_once)), cls())
+
+    @classmethod
+    def _of_slab(cls, values: Array, device: Device) -> "Total":
         xp = device.xp
-        total = cls()
-        # On the host, temporaries stay below the size from which malloc asks the system for fresh pages.
-        for slab in slices(
-            values.shape[0],
-            min(device.slab_cells // 25 if device is HOST else device.slab_cells // 4, _MOST_DIGITS_ADDED),
-        ):
-            largest = float(xp.max(values[slab]))
-            if largest == 0:
-                continue
-            top = max((math.frexp(largest)[1] - 1) // DIGIT_BITS, LOWEST_TOP)
-            scaled = values[slab] * math.ldexp(1.0, -top * DIGIT_BITS)
-            digits = xp.floor(scaled * device.put(_PLACES))
-            digits[1:, :] -= digits[:-1, :] * 2.0**DIGIT_BITS
-            sums = to_host(xp.sum(digits, axis=1)).tolist()
-            total += cls({top - place: int(digit) for place, digit in enumerate(sums)})
-        return total
+        largest = float(xp.max(values))
+        if largest == 0:
+            return cls()
+        top = max((math.frexp(largest)[1] - 1) // DIGIT_BITS, LOWEST_TOP)
+        scaled = values * math.ldexp(1.0, -top * DIGIT_BITS)
+        digits = xp.floor(scaled * device.put(_PLACES))
+        digits[1:, :] -= digits[:-1, :] * 2.0**DIGIT_BITS
+        sums = to_host(xp.sum(digits, axis=1)).tolist()
+        return cls({top - place: int(digit) for place, digit in enumerate(sums)})
 
     @classmethod
     def of_vector(cls, digits: np.ndarray) -> "Total":
@@ -98,12 +100,12 @@ def square_root(values: Array) -> Array:
 
 def add_columns(terms: Array) -> Array:
     """Add up the last axis from left to right, the order that defines the reference distance."""
-    if isinstance(terms, np.ndarray) and terms.shape[-1] > 8:
-        if terms.ndim == 2 and len(terms) > 8:  # NumPy adds in pairs only along the axis that is contiguous.
+    if isinstance(terms, np.ndarray) and terms.shape[-1] > _FEW_TERMS:
+        if terms.ndim == 2 and len(terms) > _FEW_TERMS:  # NumPy adds in pairs only along the axis that is contiguous.
             return np.add.reduce(np.asfortranarray(terms), axis=1)
         return np.add.accumulate(terms, axis=-1)[..., -1]
     device = device_of(terms)
-    if device is not HOST and terms.shape[-1] > 8 and math.prod(terms.shape[:-1]) <= _CELLS_PER_LAUNCH:
+    if device is not HOST and terms.shape[-1] > _FEW_TERMS and math.prod(terms.shape[:-1]) <= _CELLS_PER_LAUNCH:
         return device.put(add_columns(to_host(terms)))
     total = terms[..., 0]
     for column in range(1, terms.shape[-1]):

@@ -22,7 +22,7 @@ def power(base: Any, exponent: float) -> Any:
     if exponent % 1:
         return base**exponent
     result = base
-    for bit in bin(int(exponent))[3:]:
+    for bit in f"{int(exponent):b}"[1:]:  # Square and multiply, from the second-highest bit down.
         result = result * result
         if bit == "1":
             result = result * base
@@ -61,6 +61,11 @@ class Metric:
     def descends(self) -> bool:
         """Whether a centre minimises its cluster's cost, so that the cost never rises."""
         return self.center == "auto" or self.is_euclidean
+
+    @cached_property
+    def has_mean_centers(self) -> bool:
+        """Whether the centre of least cost is a mean, so that `lloyd_step` is all that a descent needs."""
+        return self.p == 2 and self.descends
 
     @cached_property
     def is_euclidean(self) -> bool:

@@ -7,7 +7,8 @@ import shutil
 import sys
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,16 @@ class Store:
     def has_room(self, size: int) -> bool:
         """Whether `size` bytes that are not essential fit in memory, or in half of the free disk."""
         return size <= self.left or size <= shutil.disk_usage(tempfile.gettempdir()).free // 2
+
+    @contextmanager
+    def reserving(self, size: int) -> Iterator[None]:
+        """Meanwhile, keep that many bytes of the allowance back for later."""
+        reserved = min(size, self.left)
+        self.left -= reserved
+        try:
+            yield
+        finally:
+            self.left += reserved
 
     def _refund(self, size: int) -> None:
         self.left += size

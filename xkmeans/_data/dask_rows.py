@@ -6,23 +6,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from weakref import WeakSet
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from xkmeans._core.device import Array, device_of, to_host
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import HOST, Array, device_of, to_host
 from xkmeans._core.inputs import Columns, Matrix, as_matrix, check_shape, match_columns, refuse_sparse
 from xkmeans._core.metrics import Metric
 from xkmeans._data import dask_tasks as tasks
 from xkmeans._data.budget import memory_budget
-from xkmeans._data.dask_runners import active_runner
-from xkmeans._data.rows import Rows, T, block_labels
+from xkmeans._data.dask_runners import Call, active_runner
+from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.sources import checked_weights
 from xkmeans._data.survey import Survey, join_surveys, survey_block
-from xkmeans._kernels.contract import Block, ClusterSums
 from xkmeans._kernels.dispatch import Engine, work_of
+from xkmeans._kernels.records import ClusterSums
 
 _USUAL_CHUNK = 100_000  # rows, as a guess at the work before sizes are known
 
@@ -41,26 +43,26 @@ class DaskRows(Rows):
     """Nothing is computed until a pass needs it, so `per_row` alone stays lazy."""
 
     def __init__(
-        self, X: Any, metric: Metric, engine: Engine, reach: float, weights: Any, columns: Columns | None
+        self, X: Any, metric: Metric, engine: Engine, comparisons: float, weights: Any, columns: Columns | None
     ) -> None:
-        self._table, self._weights = X, weights
-        self._table, example, self._known = _describe(X, columns)
-        self.d, self.dtype, self.columns = example.values.shape[1], example.dtype, example.columns
-        self.output_device, self._example = example.device, example.values
-        work = work_of(sum(self._known or [_USUAL_CHUNK * self._table.npartitions]), self.d, reach)
-        if engine.backend == "auto":  # A GPU here says nothing of the workers', so each chunk stays where it is.
-            engine = replace(engine, backend=None)
-        self.engine, self.device = engine, engine.place(example.values, work)
+        self._table, example, self._known_lengths = _describe(X, columns)
+        self._weights = weights
+        self._example = example.values
+        self.d = example.values.shape[1]
+        self.dtype, self.columns, self.output_device = example.dtype, example.columns, example.device
         self._runner = active_runner(X, memory_budget(engine.memory))
-        self.kernels = engine.kernels_for(example.values, self.device, metric, work)
-        backend = self.device.name if self.device.name in ("numpy", "cupy") else None
-        # Numba's marks are its own, so no task may stand in for it. Triton's are the portable ones, so any may.
-        kernels = {"portable": "portable", "numba": "tuned", "triton": engine.kernels}[self.kernels.name]
-        threads = engine.n_threads or self._runner.threads(self._table.npartitions)
-        self._setup = tasks.Setup(metric, Engine(backend, kernels, threads), self.columns)
-        self._held: list[Any] = []  # each group's last result, which has its memos
-        self._largest, self._forget = 0.0, False
-        self._centers: np.ndarray | None = None  # of the last assignment
+
+        guessed_rows = sum(self._known_lengths or [_USUAL_CHUNK * self._table.npartitions])
+        work = work_of(guessed_rows, self.d, comparisons)
+        self.engine = engine.for_chunks()
+        self.device = self.engine.place(example.values, work)
+        self.kernels = self.engine.kernels_for(example.values, self.device, metric, work)
+        threads = self._runner.threads(self._table.npartitions)
+        self._setup = tasks.Setup(metric, self.engine.for_tasks(self.device, self.kernels, threads), self.columns)
+
+        self._surveyed: list[Any] = []  # for each group, the result of its survey, held where it was made
+        self._largest = 0.0
+        self._states: WeakSet[_HeldStates] = WeakSet()
 
     @cached_property
     def n(self) -> int:  # type: ignore[override]
@@ -69,8 +71,9 @@ class DaskRows(Rows):
 
     @cached_property
     def survey(self) -> Survey:  # type: ignore[override]
-        calls = ((tasks.survey, self._setup, each.starts, each.chunks, each.weights) for each in self._groups)
-        surveys = self._step(calls)
+        calls = ((tasks.survey, self._setup, each.chunks, each.weights, each.starts) for each in self._groups)
+        self._surveyed, results = self._runner.step(calls)
+        surveys = self._in_order(results)
         if refusals := [each for each in surveys if isinstance(each, ValueError)]:
             raise refusals[0]
         if [each.n for each in surveys] != [length for length in self._lengths if length]:
@@ -82,49 +85,39 @@ class DaskRows(Rows):
         return self._table
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
-        _ = self.survey
-        task = tasks.Pass(self._setup, operation, arguments, self._largest, self._forget)
-        pairs = zip(self._groups, self._held, strict=True)
-        results = self._step((task.run, each.starts, each.chunks, each.weights, held) for each, held in pairs)
-        self._forget = False
-        return results
+        task = tasks.Pass(*self._pass_fields(operation, arguments))
+        return self._in_order(self._runner.run((task.map, *inputs) for inputs in self._task_inputs()))
 
-    def assign(self, centers: Array, tally: ClusterSums) -> None:
-        self._centers = np.array(to_host(centers))
-        for change in self.map(tasks.assign, self._centers, tally.layout):
-            tally.add(replace(change, table=self.kernels.centers_device.put(change.table)))
-
-    def forget(self) -> None:
-        self._forget = True
+    def new_states(self, centers: Array) -> BlockStates:
+        states = _HeldStates(self, centers)
+        self._states.add(states)
+        return states
 
     def take(self, indices: np.ndarray) -> Array:
         indices = to_host(indices)
         order = np.argsort(indices, kind="stable")
         edges = indices[order].searchsorted(self._edges)
-        slots = [order[first:last] for first, last in pairwise(edges)]
-        wanted = [numbers for each in self._groups if (numbers := [at for at in each.numbers if len(slots[at])])]
-        calls = (
-            (tasks.take, [indices[slots[at]] - self._edges[at] for at in numbers], [self._chunks[at] for at in numbers])
-            for numbers in wanted
-        )
+        slots = [order[first:last] for first, last in pairwise(edges)]  # for each chunk, the places that it fills
+        wanted = [[number for number in group.numbers if len(slots[number])] for group in self._groups]
+        wanted = [numbers for numbers in wanted if numbers]
+
+        def call(numbers: list[int]) -> Call:
+            places = [indices[slots[number]] - self._edges[number] for number in numbers]
+            return tasks.take, places, [self._chunks[number] for number in numbers]
+
         found = np.empty((len(indices), self.d), to_host(self._example).dtype)
-        for numbers, pieces in zip(wanted, self._runner.run(calls), strict=True):
+        for numbers, pieces in zip(wanted, self._runner.run(map(call, wanted)), strict=True):
             for number, piece in zip(numbers, pieces, strict=True):
                 found[slots[number]] = piece
         return self.device.put(found)
 
-    def labels(self) -> Array:
-        """Labels are exact, so they can be found again from X and the centres. That way they outlive the cluster."""
-        return self.per_row(block_labels, self._centers)
-
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
-        block = Block(self.device.put(self._example), self.device)
-        survey_block(self.kernels, block)
+        block, _ = survey_block(self.kernels, Block.dense(self.device.put(self._example), self.device))
         meta = self.output_device.put(operation(self.kernels, block, *arguments))[:0, ...]
         task = tasks.PerRow(self._setup, operation, arguments, meta)
         name = f"kmeans-{dask.base.tokenize(task, self._table)}"
-        lengths: list[Any] = self._known or [math.nan] * self._table.npartitions
-        starts = np.cumsum([0, *lengths]).tolist() if self._known else [None] * len(lengths)
+        lengths: list[Any] = self._known_lengths or [math.nan] * self._table.npartitions
+        starts = np.cumsum([0, *lengths]).tolist() if self._known_lengths else [None] * len(lengths)
         others = (0,) * (meta.ndim - 1)
         parts = self._parts(optimize=False)
         layer = {(name, at, *others): (task, part.key, starts[at], at) for at, part in enumerate(parts)}
@@ -134,15 +127,26 @@ class DaskRows(Rows):
 
     def __exit__(self, *outcome: Any) -> None:
         """Let go of the workers' memory now, even if a traceback keeps this object."""
-        self._held = []
+        self._surveyed = []
+        for states in self._states:
+            states.held = []
         for name in ("_chunks", "_groups"):
             self.__dict__.pop(name, None)
         super().__exit__(*outcome)
 
-    def _step(self, calls: Any) -> list[Any]:
-        """Run a task for each group, and return the results of its blocks in the table's order."""
-        self._held, results = self._runner.step(calls)
-        numbers = [number for each in self._groups for number in each.numbers]
+    def _pass_fields(self, operation: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Those of a `tasks.Pass`. The table is surveyed first, if that is still to do."""
+        _ = self.survey
+        return self._setup, self._largest, operation, _on_host(arguments)
+
+    def _task_inputs(self) -> list[tuple[Any, ...]]:
+        """For each group, the first arguments of a `tasks.Pass`."""
+        pairs = zip(self._groups, self._surveyed, strict=True)
+        return [(group.chunks, group.weights, group.starts, surveyed) for group, surveyed in pairs]
+
+    def _in_order(self, results: list[list[T]]) -> list[T]:
+        """From the results of each group to those of each block, in the table's order."""
+        numbers = [number for group in self._groups for number in group.numbers]
         flat = [result for some in results for result in some]
         return [flat[place] for place in np.argsort(numbers)]
 
@@ -157,16 +161,16 @@ class DaskRows(Rows):
         parts = self._parts(optimize=True)
         if self.columns is not None or self._table.dtype != self._example.dtype:
             parts = [dask.delayed(tasks.floats, pure=False)(part) for part in parts]
-        if self._known is None:
-            parts, self._known = self._runner.measure(parts)
-        return self._runner.hold(parts, sum(self._known) * self._example.nbytes)
+        if self._known_lengths is None:
+            parts, self._known_lengths = self._runner.measure(parts)
+        return self._runner.hold(parts, sum(self._known_lengths) * self._example.nbytes)
 
     @cached_property
     def _lengths(self) -> list[int]:
-        if self._known is None:
+        if self._known_lengths is None:
             _ = self._chunks
-        assert self._known is not None
-        return self._known
+        assert self._known_lengths is not None
+        return self._known_lengths
 
     @cached_property
     def _edges(self) -> list[int]:
@@ -180,10 +184,48 @@ class DaskRows(Rows):
         sizes = [length * self._example.nbytes for length in self._lengths]
         return [
             Group(
-                some, [self._edges[at] for at in some], [self._chunks[at] for at in some], list(map(weights.get, some))
+                numbers=numbers,
+                starts=[self._edges[number] for number in numbers],
+                chunks=[self._chunks[number] for number in numbers],
+                weights=[weights.get(number) for number in numbers],
             )
-            for some in self._runner.groups({number: self._chunks[number] for number in filled}, sizes)
+            for numbers in self._runner.groups({number: self._chunks[number] for number in filled}, sizes)
         ]
+
+
+class _HeldStates(BlockStates):
+    """States that stay on the workers that made them."""
+
+    def __init__(self, rows: DaskRows, centers: Array) -> None:
+        self._rows, self._first_centers = rows, to_host(centers)
+        self.held: list[Any] = []  # for each group, the result of its last update
+
+    def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
+        rows = self._rows
+        task = tasks.Pass(*rows._pass_fields(operation, arguments))
+        return rows._in_order(rows._runner.run(self._calls(task.map_states)))
+
+    def update(self, operation: Callable[..., None], sums: ClusterSums, *arguments: Any) -> None:
+        rows = self._rows
+        setup, largest, operation, arguments = rows._pass_fields(operation, arguments)
+        task = tasks.Update(setup, largest, operation, arguments, self._first_centers, sums.layout)
+        self.held, changes = rows._runner.step(self._calls(task.run))
+        for change in rows._in_order(changes):
+            sums.add(change)
+
+    def labels(self, find_again: Callable[..., Array], *arguments: Any) -> Array:
+        """Labels are exact, so they can be found again from X and the centres. That way they outlive the cluster."""
+        return self._rows.per_row(find_again, *_on_host(arguments))
+
+    def _calls(self, task: Callable[..., Any]) -> list[Call]:
+        inputs = self._rows._task_inputs()
+        held = self.held or [None] * len(inputs)
+        return [(task, *first, last) for first, last in zip(inputs, held, strict=True)]
+
+
+def _on_host(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Arrays travel to the workers as NumPy's, since a worker's GPU need not be this one."""
+    return tuple(each if device_of(each) is HOST else to_host(each) for each in arguments)
 
 
 def _describe(X: Any, columns: Columns | None) -> tuple[Any, Matrix, list[int] | None]:

@@ -1,5 +1,6 @@
 """Running tasks on whichever Dask scheduler is active, and holding their results where they were made."""
 
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -55,7 +56,7 @@ class LocalRunner:
 
 
 class ClusterRunner(LocalRunner):
-    """A `distributed.Client`. Chunks and marks stay on the workers, which spill to disk as they see fit."""
+    """A `distributed.Client`. Chunks and states stay on the workers, which spill to disk as they see fit."""
 
     def __init__(self, client: Any) -> None:
         self.client = client
@@ -108,7 +109,7 @@ def _grouped(numbers: Iterable[int], sizes: list[int], most: int, threads: int) 
     """Runs of chunks with about equal bytes, and about `most` at most, for that many threads to share evenly."""
     numbers = list(numbers)
     total = sum(sizes[number] for number in numbers)
-    count = threads * -(-total // (max(1, most) * threads))
+    count = threads * math.ceil(total / (max(1, most) * threads))
     groups, before = defaultdict(list), 0
     for number in numbers:
         groups[(before + sizes[number] // 2) * count // total].append(number)

@@ -1,50 +1,47 @@
-"""What runs on a Dask worker. No task changes its inputs, so the scheduler can repeat any whose result it lost."""
+"""What runs on a Dask worker. No task changes its inputs, so the scheduler can repeat any whose result it lost.
+
+A task takes a group of chunks. One that makes something to stay on its worker returns a pair: that, and its results.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from xkmeans._core.blocks import Block, DenseCells
 from xkmeans._core.device import Array, device_of, to_host
 from xkmeans._core.inputs import Columns, as_matrix, as_weights
 from xkmeans._core.metrics import Metric
-from xkmeans._data.rows import changes_marks
-from xkmeans._data.survey import Survey, survey_block
-from xkmeans._kernels.contract import AssignmentState, Block, ClusterSums, Kernels, SumLayout
+from xkmeans._data.survey import Findings, Survey, survey_block
+from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.records import AssignmentState, ClusterSums, SumLayout
+
+Surveyed: TypeAlias = tuple[list[Findings | None], list[Survey | ValueError]]
+Updated: TypeAlias = tuple[list[AssignmentState], list[ClusterSums]]
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What every task of a call must agree on. Whatever kernels the engine allows can read each other's marks."""
+    """What every task of a call must agree on. Whatever kernels the engine allows can read each other's states."""
 
     metric: Metric
     engine: Engine
     columns: Columns | None
 
     @contextmanager
-    def opened(self, chunk: Any) -> Iterator[Kernels]:
+    def kernels(self, chunk: Any) -> Iterator[Kernels]:
         values = as_matrix(chunk).values
         with closing(self.engine.kernels_for(values, self.engine.place(values, 0), self.metric, 0)) as kernels:
             yield kernels
 
-    def block(self, chunk: Any, weights: Any, start: int) -> Block:
+    def unchecked_block(self, chunk: Any, weights: Any, start: int) -> Block:
         values = as_matrix(chunk).values
         device = self.engine.place(values, 0)
-        return Block(
-            device.put(values), device, as_weights(weights, None, values.shape[0], device.compute_device), start
-        )
-
-
-@dataclass(frozen=True)
-class Memo:
-    """What a block remembers between passes."""
-
-    factors: Array | None
-    marks: AssignmentState | None = None
+        weights = as_weights(weights, None, values.shape[0], device.compute_device)
+        return Block.dense(device.put(values), device, weights, start)
 
 
 def floats(chunk: Any) -> Any:
@@ -52,59 +49,72 @@ def floats(chunk: Any) -> Any:
     return as_matrix(chunk).values if len(chunk) else np.empty((0, 0))
 
 
-def survey(
-    setup: Setup, starts: list[int], chunks: Sequence[Any], weights: Sequence[Any]
-) -> tuple[list[Memo], list[Survey | ValueError]]:
-    memos = []
+def survey(setup: Setup, chunks: Sequence[Any], weights: Sequence[Any], starts: list[int]) -> Surveyed:
+    """A refusal is a result, so that the client raises that of the first bad row, whichever task ends first."""
+    findings: list[Findings | None] = []
     surveys: list[Survey | ValueError] = []
-    with setup.opened(chunks[0]) as kernels:
-        for block in map(setup.block, chunks, weights, starts):
+    with setup.kernels(chunks[0]) as kernels:
+        for unchecked in map(setup.unchecked_block, chunks, weights, starts):
             try:
-                surveys.append(survey_block(kernels, block, "X", setup.columns))
-            except ValueError as refusal:  # The client raises that of the first bad row, whichever task ends first.
+                block, found = survey_block(kernels, unchecked, "X", setup.columns)
+            except ValueError as refusal:
+                findings.append(None)
                 surveys.append(refusal)
-            memos.append(Memo(block.factors))
-    return memos, surveys
+            else:
+                findings.append(Findings.of(block))
+                surveys.append(found)
+    return findings, surveys
 
 
 @dataclass(frozen=True)
 class Pass:
-    """One operation over every block."""
+    """One operation over every block. Each method takes a group's chunks, weights, first rows and survey."""
 
     setup: Setup
+    largest: float  # of the whole table
     operation: Callable[..., Any]
     arguments: tuple[Any, ...]
-    largest: float
-    forget: bool
 
-    def run(
-        self, starts: list[int], chunks: Sequence[Any], weights: Sequence[Any], held: tuple[list[Memo], Any]
-    ) -> tuple[list[Memo], list[Any]]:
-        """The blocks' new memos, and their results. `held` is what their last task returned."""
-        memos, results = [], []
-        with self.setup.opened(chunks[0]) as kernels:
-            for block, memo in zip(map(self.setup.block, chunks, weights, starts), held[0], strict=True):
-                block.largest, block.factors = self.largest, memo.factors
-                block.marks = None if self.forget else memo.marks
-                if hasattr(self.operation, "changes_marks"):  # A task's input must survive, to be run on again.
-                    block.marks = deepcopy(block.marks)
-                results.append(self.operation(kernels, block, *self.arguments))
-                memos.append(Memo(block.factors, block.marks))
-        return memos, results
+    def map(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed) -> list[Any]:
+        with self.setup.kernels(chunks[0]) as kernels:
+            blocks = self._blocks(chunks, weights, starts, surveyed)
+            return [self.operation(kernels, block, *self.arguments) for block in blocks]
+
+    def map_states(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed, last: Updated) -> list[Any]:
+        with self.setup.kernels(chunks[0]) as kernels:
+            pairs = zip(self._blocks(chunks, weights, starts, surveyed), last[0], strict=True)
+            return [self.operation(kernels, block, state, *self.arguments) for block, state in pairs]
+
+    def _blocks(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed) -> Iterator[Block]:
+        for block, findings in zip(map(self.setup.unchecked_block, chunks, weights, starts), surveyed[0], strict=True):
+            assert findings is not None, "a refused table gets no pass"
+            yield findings._replace(largest=self.largest).added_to(block)
 
 
-@changes_marks
-def assign(kernels: Kernels, block: Block, centers: np.ndarray, layout: SumLayout) -> ClusterSums:
-    """What a pass over one block changes in the table's tally."""
-    work = kernels.centers_device
-    tally = ClusterSums.empty(layout, len(centers), work)
-    kernels.assign(block, work.put(centers), tally)
-    return replace(tally, table=to_host(tally.table))
+@dataclass(frozen=True)
+class Update(Pass):
+    """A pass that changes the states."""
+
+    first_centers: np.ndarray
+    layout: SumLayout
+
+    def run(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed, last: Updated | None) -> Updated:
+        """The new states, and what each block adds to the sums. `last` is what the group's last update returned."""
+        states, changes = [], []
+        with self.setup.kernels(chunks[0]) as kernels:
+            for place, block in enumerate(self._blocks(chunks, weights, starts, surveyed)):
+                state = AssignmentState.unassigned(block, self.first_centers) if last is None else last[0][place].copy()
+                change = ClusterSums.empty(self.layout, len(self.first_centers), kernels.centers_device)
+                self.operation(kernels, block, state, change, *self.arguments)
+                states.append(state)
+                changes.append(change.on_host())
+        return states, changes
 
 
 def take(places: list[np.ndarray], chunks: Sequence[Any]) -> list[np.ndarray]:
-    matrices = map(as_matrix, chunks)
-    return [to_host(Block(each.values, each.device).raw(some)) for each, some in zip(matrices, places, strict=True)]
+    """Some rows of each chunk."""
+    pairs = zip(map(as_matrix, chunks), places, strict=True)
+    return [to_host(DenseCells(matrix.values, matrix.device).tile(rows)) for matrix, rows in pairs]
 
 
 @dataclass(frozen=True)
@@ -120,7 +130,8 @@ class PerRow:
         if not len(chunk):
             return self.meta
         chunk = floats(chunk)
-        with self.setup.opened(chunk) as kernels:
-            block = self.setup.block(chunk, None, start or 0)
-            survey_block(kernels, block, f"Chunk {number} of X" if start is None else "X", self.setup.columns)
+        name = f"Chunk {number} of X" if start is None else "X"
+        with self.setup.kernels(chunk) as kernels:
+            unchecked = self.setup.unchecked_block(chunk, None, start or 0)
+            block, _ = survey_block(kernels, unchecked, name, self.setup.columns)
             return device_of(chunk).put(self.operation(kernels, block, *self.arguments))

@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, Device
 from xkmeans._core.inputs import Matrix
-from xkmeans._data.rows import Rows, T
+from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.survey import survey_block
-from xkmeans._kernels.contract import Block, ClusterSums, Kernels, StepPlan, StepsTaken
+from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.records import AssignmentState, ClusterSums
 
 
 class MemoryRows(Rows):
+    """A table of one block."""
+
     def __init__(
         self,
         matrix: Matrix,
@@ -24,10 +28,12 @@ class MemoryRows(Rows):
         name: str = "X",
     ) -> None:
         self.n, self.d = matrix.values.shape
-        self.dtype, self.columns, self.output_device, self._matrix = matrix.dtype, matrix.columns, matrix.device, matrix
+        self.dtype, self.columns, self.output_device = matrix.dtype, matrix.columns, matrix.device
         self.engine, self.device, self.kernels = engine, device, kernels
-        self.block = Block(device.put(matrix.values), device, None if weights is None else self.compute_device.put(weights))
-        self.survey = survey_block(kernels, self.block, name, matrix.columns)
+        self._matrix = matrix
+        weights = None if weights is None else self.compute_device.put(weights)
+        unchecked = Block.dense(device.put(matrix.values), device, weights)
+        self.block, self.survey = survey_block(kernels, unchecked, name, matrix.columns)
 
     def source(self) -> Array:
         return self._matrix.in_floats().values
@@ -35,20 +41,11 @@ class MemoryRows(Rows):
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
         return [operation(self.kernels, self.block, *arguments)]
 
-    def assign(self, centers: Array, tally: ClusterSums) -> None:
-        self.kernels.assign(self.block, centers, tally)
-
-    def descend(self, tally: ClusterSums, start: StepsTaken, step_plan: StepPlan) -> StepsTaken | None:
-        return self.kernels.descend(self.block, tally, start, step_plan)
-
-    def forget(self) -> None:
-        self.block.marks = None
+    def new_states(self, centers: Array) -> BlockStates:
+        return SoleState(self, AssignmentState.unassigned(self.block, centers))
 
     def take(self, indices: np.ndarray) -> Array:
-        return self.block.raw(indices)
-
-    def labels(self) -> Array:
-        return self.output_device.put(self.block.marked.labels)
+        return self.block.cells.tile(indices)
 
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         return self.output_device.put(operation(self.kernels, self.block, *arguments))
@@ -60,8 +57,30 @@ class SampledRows(MemoryRows):
     def __init__(self, rows: Rows, values: Array, weights: Array | None, k: int) -> None:
         device, kernels = rows.place_sample(values.shape[0], k)
         super().__init__(Matrix(device.put(values), device, rows.dtype), rows.engine, device, kernels, weights)
-        self._table_home = rows.output_device
+        self._table_device = rows.output_device
 
     def source(self) -> Array:
         """In the library of the user's table, wherever the sample was placed."""
-        return self._table_home.put(super().source())
+        return self._table_device.put(super().source())
+
+
+class SoleState(BlockStates):
+    """The state of a table of one block."""
+
+    def __init__(self, rows: MemoryRows, state: AssignmentState) -> None:
+        self._rows, self.state = rows, state
+
+    def copy(self) -> "SoleState":
+        return SoleState(self._rows, self.state.copy())
+
+    def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
+        return [operation(self._rows.kernels, self._rows.block, self.state, *arguments)]
+
+    def update(self, operation: Callable[..., None], sums: ClusterSums, *arguments: Any) -> None:
+        operation(self._rows.kernels, self._rows.block, self.state, sums, *arguments)
+
+    def labels(self, find_again: Callable[..., Array], *arguments: Any) -> Array:
+        return self._rows.output_device.put(self.state.labels)
+
+    def sole(self) -> tuple[Block, AssignmentState]:
+        return self._rows.block, self.state

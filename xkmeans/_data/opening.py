@@ -1,6 +1,7 @@
 """From whatever a user passes as X to checked `Rows`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,47 +14,44 @@ from xkmeans._data.budget import memory_budget
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows, explain_full_gpu
 from xkmeans._data.sources import ArraySource, Source, checked_weights, float_type, map_npy
-from xkmeans._data.streamed import Route, StreamedRows
-from xkmeans._kernels.dispatch import Engine, fits_gpu, work_of
+from xkmeans._data.streamed import StreamedRows, block_rows, row_bytes
+from xkmeans._kernels.dispatch import Engine, Route, is_upload, work_of
 
 
 def open_rows(
-    X: Any, metric: Metric, engine: Engine, reach: float, *, weights: Any = None, columns: Columns | None = None
+    X: Any, metric: Metric, engine: Engine, comparisons: float, *, weights: Any = None, columns: Columns | None = None
 ) -> Rows:
-    """Open a table for a call that will compare each row with about `reach` centres, over all its passes."""
+    """Open a table for a call that will compare each row with about `comparisons` centres, over all its passes."""
     if is_dask(X):
         from xkmeans._data.dask_rows import DaskRows
 
-        return DaskRows(X, metric, engine, reach, weights, columns)
+        return DaskRows(X, metric, engine, comparisons, weights, columns)
     if is_streamed(X):
         source = as_source(X, columns)
-        return _stream(source, metric, engine, reach, source.weights if weights is None else weights, X)
+        return _stream(source, metric, engine, comparisons, source.weights if weights is None else weights, X)
     if engine.memory is not None and isinstance(X, np.ndarray):
-        return _stream(ArraySource(X), metric, engine, reach, weights, X)
+        return _stream(ArraySource(X), metric, engine, comparisons, weights, X)
     if engine.memory is not None:
         memory_budget(engine.memory)
 
     matrix = as_matrix(X, "X", columns, keep_bytes=True)
-    n, d = matrix.values.shape
-    to_gpu = matrix.device.on_cpu and engine.place(matrix.values, work_of(n, d, reach)).name == "cupy"
-    matrix = matrix.in_floats() if to_gpu else matrix
-    values = matrix.values
-    if not to_gpu or (engine.memory is None and fits_gpu(values.nbytes, n)):
-        try:
-            return _hold(matrix, metric, engine, reach, weights, X, "X")
-        except MemoryError:
-            if not to_gpu:
-                raise
-    source = ArraySource(to_host(values))
+    device = engine.place(matrix.values, _work_on(matrix, comparisons))
+    if not is_upload(matrix.device, device):
+        return _hold(matrix, device, metric, engine, comparisons, weights, X, "X")
+    matrix = matrix.in_floats()
+    if engine.uploads_whole(matrix.values):
+        with suppress(MemoryError):  # Another program has taken the room meanwhile.
+            return _hold(matrix, device, metric, engine, comparisons, weights, X, "X")
+    source = ArraySource(to_host(matrix.values))
     source.dtype, source.columns = matrix.dtype, matrix.columns
-    return _stream(source, metric, engine, reach, weights, X, matrix.device)
+    return _stream(source, metric, engine, comparisons, weights, X, matrix.device)
 
 
 def open_in_memory(
     X: Any,
     metric: Metric,
     engine: Engine,
-    reach: float,
+    comparisons: float,
     *,
     weights: Any = None,
     columns: Columns | None = None,
@@ -61,7 +59,9 @@ def open_in_memory(
 ) -> MemoryRows:
     if is_dask(X) or (is_streamed(X) and not isinstance(X, np.ndarray)):
         raise TypeError(f"{name} must be an array or a frame in memory here, got a {type(X).__name__}. Load it first.")
-    return _hold(as_matrix(X, name, columns), metric, engine, reach, weights, X, name)
+    matrix = as_matrix(X, name, columns)
+    device = engine.place(matrix.values, _work_on(matrix, comparisons))
+    return _hold(matrix, device, metric, engine, comparisons, weights, X, name)
 
 
 def is_dask(X: Any) -> bool:
@@ -90,13 +90,19 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
     return ParquetSource(path, columns)
 
 
-def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, name: str) -> MemoryRows:
+def _work_on(matrix: Matrix, comparisons: float) -> float:
     n, d = matrix.values.shape
-    work = work_of(n, d, reach)
-    device = engine.place(matrix.values, work)
+    return work_of(n, d, comparisons)
+
+
+def _hold(
+    matrix: Matrix, device: Device, metric: Metric, engine: Engine, comparisons: float, weights: Any, X: Any, name: str
+) -> MemoryRows:
+    """The whole table on `device`. `X` is what the user passed, to which a series of weights is matched."""
+    work = _work_on(matrix, comparisons)
     kernels = engine.kernels_for(matrix.values, device, metric, work)  # This makes the array's GPU the current one.
     try:
-        weights = as_weights(weights, X, n, device.compute_device)
+        weights = as_weights(weights, X, matrix.values.shape[0], device.compute_device)
         matrix = matrix if kernels.name == "numba" else matrix.in_floats()
         return MemoryRows(matrix, engine, device, kernels, weights, name)
     except BaseException as error:
@@ -106,15 +112,23 @@ def _hold(matrix: Matrix, metric: Metric, engine: Engine, reach: float, weights:
 
 
 def _stream(
-    source: Source, metric: Metric, engine: Engine, reach: float, weights: Any, X: Any, home: Device | None = None
+    source: Source,
+    metric: Metric,
+    engine: Engine,
+    comparisons: float,
+    weights: Any,
+    X: Any,
+    output_device: Device | None = None,
 ) -> StreamedRows:
-    """`home` is given for a table in host memory that is not to be copied whole to the GPU."""
+    """`output_device` is given for a table in host memory that is not to be copied whole to the GPU."""
     budget = memory_budget(engine.memory)
     check_shape((source.n, source.d), "X")
     weights = None if weights is None else checked_weights(weights, source.n, X)
     outline = np.broadcast_to(float_type(source)(1), (source.n, source.d))
-    work = work_of(source.n, source.d, reach)
-    route = Route.plan(source, engine.place(outline, work), budget, may_stay=engine.memory is None and home is None)
-    example = next(source.blocks(route.stride)) if isinstance(source, ArraySource) else outline[:1].copy()
+    work = work_of(source.n, source.d, comparisons)
+    device = engine.place(outline, work)
+    may_stay = engine.memory is None and output_device is None
+    route = Route.plan(device, source.n, row_bytes(source), block_rows(source, device, budget), may_stay)
+    example = next(source.blocks(route.block_rows)) if isinstance(source, ArraySource) else outline[:1].copy()
     kernels = engine.kernels_for(example, route.device, metric, work)
-    return StreamedRows(source, route, engine, kernels, weights, budget, home or HOST)
+    return StreamedRows(source, route, engine, kernels, weights, budget, output_device or HOST)

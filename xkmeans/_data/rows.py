@@ -1,4 +1,4 @@
-"""What the fit may ask of a table, wherever its rows live."""
+"""What an algorithm may ask of a table, wherever its rows live. An algorithm passes in *operations* on one block."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,25 +8,50 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device
 from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._data.survey import Survey
-from xkmeans._kernels.contract import Block, ClusterSums, Kernels, StepPlan, StepsTaken, SumLayout
-from xkmeans._kernels.dispatch import Engine, is_gpu_out_of_memory, work_of
+from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.cuda import is_out_of_memory
+from xkmeans._kernels.dispatch import Engine, work_of
+from xkmeans._kernels.records import AssignmentState, ClusterSums, SumLayout
 
 T = TypeVar("T")
 
 
+class BlockStates(ABC):
+    """A state for each block of a table, kept wherever the block is. Whoever asked for them owns them, and any number
+    of sets can be alive at once."""
+
+    @abstractmethod
+    def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
+        """`operation(kernels, block, state, *arguments)` for each block, in order. It must not change the state."""
+
+    @abstractmethod
+    def update(self, operation: Callable[..., None], sums: ClusterSums, *arguments: Any) -> None:
+        """`operation(kernels, block, state, sums, *arguments)` for each block. It may change the state, and add to
+        the sums but not read them: on a cluster, it is given empty ones."""
+
+    @abstractmethod
+    def labels(self, find_again: Callable[..., Array], *arguments: Any) -> Array:
+        """The states' labels, as the user receives them. A lazy table gives `per_row(find_again, *arguments)`."""
+
+    def sole(self) -> tuple[Block, AssignmentState] | None:
+        """The block and its state, if the table is one block in this process."""
+        return None
+
+
 class Rows(ABC):
-    """A checked table, as a sequence of blocks. Each block keeps its `marks` from one pass to the next."""
+    """A checked table, as a sequence of blocks that never change."""
 
     n: int
     d: int
     dtype: type[np.floating]  # of centres and distances
     columns: Columns | None
     output_device: Device  # where results go
-    device: Device  # where the kernels compute
+    device: Device  # where the blocks are when kernels read them
     engine: Engine
     kernels: Kernels
     survey: Survey
@@ -36,14 +61,13 @@ class Rows(ABC):
     def metric(self) -> Metric:
         return self.kernels.metric
 
-    @cached_property
-    def layout(self) -> SumLayout:
-        return self.survey.layout(self.d, self.metric)
+    @property
+    def compute_device(self) -> Device:
+        return self.device.compute_device
 
     @cached_property
-    def compute_device(self) -> Device:
-        """Where exact arithmetic on the rows is done, and their state is kept."""
-        return self.device.compute_device
+    def sum_layout(self) -> SumLayout:
+        return self.survey.sum_layout(self.d, self.metric)
 
     @abstractmethod
     def source(self) -> Any:
@@ -51,40 +75,25 @@ class Rows(ABC):
 
     @abstractmethod
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
-        """`operation(kernels, block, *arguments)` for each block that has rows, in order. Results must be small.
-
-        It may replace `block.marks`, but write into them only if it is declared with `changes_marks`.
-        """
+        """`operation(kernels, block, *arguments)` for each block that has rows, in order. Results must be small."""
 
     @abstractmethod
-    def assign(self, centers: Array, tally: ClusterSums) -> None:
-        """`Kernels.assign` on each block."""
-
-    def descend(self, tally: ClusterSums, start: StepsTaken, step_plan: StepPlan) -> StepsTaken | None:
-        """`Kernels.descend`, where the table is one block."""
-        return None
-
-    @abstractmethod
-    def forget(self) -> None:
-        """Drop the marks of every block."""
+    def new_states(self, centers: Array) -> BlockStates:
+        """States in which no row has a label yet. They must be updated before they are read."""
 
     @abstractmethod
     def take(self, indices: np.ndarray) -> Array:
-        """The rows at `indices`, as they are stored, in one array of `device`."""
-
-    @abstractmethod
-    def labels(self) -> Array:
-        """The labels in the marks, as the user receives them."""
+        """The rows at `indices`, as they are stored, in one array on `device`."""
 
     @abstractmethod
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         """An operation that returns an entry for each row, joined as the user receives them.
 
-        It may run later, and on any run of rows, so it cannot use weights or marks.
+        It may run later, and on any run of rows, so it cannot use weights.
         """
 
     def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:
-        """Where a copy of `n` of the rows is cheapest to compare with `k` centres, many times, and its kernels."""
+        """The device and the kernels for a copy of `n` of the rows, that will meet `k` centres many times."""
         if not self.engine.sample_goes_to_host(self.device, work_of(n, self.d, k)):
             return self.device, self.kernels
         if self._host_kernels is None:
@@ -102,19 +111,9 @@ class Rows(ABC):
         explain_full_gpu(error)
 
 
-def changes_marks(operation: Callable[..., T]) -> Callable[..., T]:
-    """Declare that an operation writes into a block's marks, so that a source which must keep them copies first."""
-    vars(operation)["changes_marks"] = True
-    return operation
-
-
-def block_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
-    return kernels.nearest(block, block.device.compute_device.put(centers))
-
-
 def explain_full_gpu(error: BaseException | None) -> None:
     """Raise a `MemoryError` that says what to do, if `error` is the GPU's own."""
-    if is_gpu_out_of_memory(error):
+    if is_out_of_memory(error):
         raise MemoryError(
             "The GPU ran out of memory. Free some, or pass X as a NumPy array with backend='cupy' and a budget such "
             "as memory='1GB', which streams it through the GPU, or pass backend='numpy'."

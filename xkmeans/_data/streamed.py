@@ -6,50 +6,44 @@ passes, first the labels and bounds and then the decoded rows; what does not fit
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, slices, to_host
 from xkmeans._data.budget import Store
-from xkmeans._data.rows import Rows, T
+from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.sources import ArraySource, Source, column_names, even_blocks, float_type
-from xkmeans._data.survey import Survey, join_surveys, survey_block
+from xkmeans._data.survey import Findings, Survey, join_surveys, survey_block
 from xkmeans._data.upload import uploaded
-from xkmeans._kernels.contract import Block, ClusterSums, Kernels
-from xkmeans._kernels.dispatch import Engine, fits_gpu
+from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.dispatch import Engine, Route
+from xkmeans._kernels.records import AssignmentState, ClusterSums
 
 _SCRATCH_BYTES = 64  # for each row of a block, while an operation runs
-_COPIES = 3  # of a block's rows at one time: the last, this one and the next
+_STATE_BYTES = 8  # for each row: its label and its gap
+_RESULT_COPIES = 4  # of a per-row result at one time, counting the temporaries that make it
 _MOST_COPIED = 1 << 26  # Bytes in a block that is copied. More would gain no speed.
-_LEAST_ON_GPU = 64  # rows in a block
 
 
-@dataclass(frozen=True)
-class Route:
-    """How blocks reach the kernels."""
+def block_rows(source: Source, device: Device, budget: int) -> int:
+    """The most rows in a block that the budget allows."""
+    in_hand = budget // 2
+    if device is HOST and isinstance(source, ArraySource) and not source.converts:  # A view takes no memory.
+        return in_hand // _SCRATCH_BYTES
+    size = row_bytes(source)
+    return max(1, min(in_hand // (_SCRATCH_BYTES + Route.COPIES * size), _MOST_COPIED // size, source.n))
 
-    device: Device
-    stride: int  # rows in a block
-    resident: bool = False  # whether blocks stay on the device after the first pass
 
-    @classmethod
-    def plan(cls, source: Source, device: Device, budget: int, may_stay: bool) -> "Route":
-        if device is HOST and isinstance(source, ArraySource) and not source.converts:  # A view takes no memory.
-            return cls(device, budget // 2 // _SCRATCH_BYTES)
-        row = source.d * np.dtype(float_type(source)).itemsize
-        stride = max(1, min(budget // 2 // (_SCRATCH_BYTES + _COPIES * row), _MOST_COPIED // row, source.n))
-        if device.name != "cupy":
-            return cls(device, stride)
-        while stride > _LEAST_ON_GPU and not fits_gpu(_COPIES * stride * row, stride):
-            stride //= 2
-        return cls(device, stride, may_stay and fits_gpu(source.n * row, stride))
+def row_bytes(source: Source) -> int:
+    return source.d * np.dtype(float_type(source)).itemsize
 
 
 class StreamedRows(Rows):
-    """A `Source` on the host, whose blocks visit the kernels' space in turn. Per-row state stays on the host."""
+    """A `Source` on the host, whose blocks visit the kernels' device in turn. What is kept of a row stays on the host."""
 
     def __init__(
         self,
@@ -59,141 +53,164 @@ class StreamedRows(Rows):
         kernels: Kernels,
         weights: np.ndarray | None,
         budget: int,
-        home: Device,
+        output_device: Device,
     ) -> None:
-        self.n, self.d, self.dtype, self.columns = source.n, source.d, float_type(source), column_names(source)
-        self.output_device, self.engine, self.device, self.kernels = home, engine, route.device, kernels
-        self._source, self._route, self._weights, self._store = source, route, weights, Store(budget // 2)
+        self.n, self.d = source.n, source.d
+        self.dtype, self.columns = float_type(source), column_names(source)
+        self.output_device, self.device = output_device, route.device
+        self.engine, self.kernels = engine, kernels
+        self.store = Store(budget // 2)
+        self._source, self._route, self._weights = source, route, weights
         self._table = source.array if isinstance(source, ArraySource) else source
-        self._resident: list[Array] = []
-        self._kept: dict[int, Block] = {}  # by first row, what each block remembers; it has no rows or weights
-        self._vectors: dict[str, np.ndarray] = {}  # the per-row part of that, for the whole table
-        self._labels_given = False
+        self._resident: list[Array] = []  # every block's cells, if they stay on the device
+        self._findings: dict[int, Findings] = {}  # of each block that has been surveyed, by its first row
+        self._factors = _RowVector(self, np.float64)
 
     @cached_property
     def survey(self) -> Survey:  # type: ignore[override]
         """Only a fit asks for this. As more passes follow, the rows that it decodes are kept, if there is room."""
-        self._vector("labels", np.int32)
-        self._vector("gaps", np.float32)
-        size = self.n * self.d * np.dtype(self.dtype).itemsize
-        decodes = not isinstance(self._source, ArraySource) and self._store.has_room(size)
-        copy = self._store.empty((self.n, self.d), self.dtype) if decodes else None
+        decoded = self._room_for_decoded_rows()
         surveys, resident = [], []
-        with closing(self._blocks(copy)) as blocks:
+        with closing(self._unchecked_blocks(decoded)) as blocks:
             for block in blocks:
-                surveys.append(survey_block(self.kernels, block, "X", self.columns))
-                self._keep(block)
+                surveys.append(self._survey_block(block)[1])
                 if self._route.resident:
-                    resident.append(block.X)
+                    resident.append(block.cells.array)
         self._resident = resident
-        if copy is not None:
-            self._source = ArraySource(copy)
+        if decoded is not None:
+            self._source = ArraySource(decoded)
         survey, largest = join_surveys(surveys, self.metric)
-        for block in self._kept.values():
-            block.largest = largest
+        self._findings = {start: each._replace(largest=largest) for start, each in self._findings.items()}
         return survey
 
     def source(self) -> Any:
         return self._table
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
-        results = []
-        with closing(self._blocks()) as blocks:
-            for block in blocks:
-                if block.start not in self._kept:
-                    survey_block(self.kernels, block, "X", self.columns)
-                results.append(operation(self.kernels, block, *arguments))
-                self._keep(block)
-        return results
+        with closing(self._unchecked_blocks()) as blocks:
+            return [operation(self.kernels, self._checked(block), *arguments) for block in blocks]
 
-    def assign(self, centers: Array, tally: ClusterSums) -> None:
-        self.map(lambda kernels, block: kernels.assign(block, centers, tally))
-
-    def forget(self) -> None:
-        for block in self._kept.values():
-            block.marks = None
-        if self._labels_given:
-            del self._vectors["labels"]
-            self._labels_given = False
+    def new_states(self, centers: Array) -> BlockStates:
+        return _StoredStates(self, centers)
 
     def take(self, indices: np.ndarray) -> Array:
         return self.device.put(self._source.take(to_host(indices)))
 
-    def labels(self) -> Array:
-        self._labels_given = True
-        return self.output_device.put(self._vectors["labels"])
-
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
-        joined: list[np.ndarray] = []
+        joined = None
 
         def write(kernels: Kernels, block: Block) -> None:
+            nonlocal joined
             for start, values in _in_pieces(kernels, block, operation, arguments):
-                if not joined:
-                    joined.append(self._store.empty((self.n, *values.shape[1:]), values.dtype))
-                joined[0][start : start + len(values)] = values
+                if joined is None:
+                    joined = self.store.empty((self.n, *values.shape[1:]), values.dtype)
+                joined[start : start + len(values)] = values
 
         self.map(write)
-        return self.output_device.put(joined[0])
+        return self.output_device.put(joined)
 
-    def _blocks(self, copy: np.ndarray | None = None) -> Generator[Block, None, None]:
-        """Each block in `device`, with what it remembers. Its rows are written to `copy` on their way."""
-        stride = self._route.stride
+    def _room_for_decoded_rows(self) -> np.ndarray | None:
+        """An array for them, unless they are one already. The states of a partition have first call on the memory."""
+        if isinstance(self._source, ArraySource):
+            return None
+        with self.store.reserving(self.n * _STATE_BYTES):
+            if not self.store.has_room(self.n * row_bytes(self._source)):
+                return None
+            return self.store.empty((self.n, self.d), self.dtype)
+
+    def _unchecked_blocks(self, decoded: np.ndarray | None = None) -> Generator[Block, None, None]:
+        """Each block on the device, with its weights. Its rows are written to `decoded` on their way."""
+        size = self._route.block_rows
 
         def read() -> Iterator[np.ndarray]:
-            for some, values in zip(slices(self.n, stride), even_blocks(self._source, stride), strict=True):
-                if copy is not None:
-                    copy[some] = values
+            for rows, values in zip(slices(self.n, size), even_blocks(self._source, size), strict=True):
+                if decoded is not None:
+                    decoded[rows] = values
                 yield values
 
         with closing(uploaded(read(), self.device)) as arrays:
-            for some, values in zip(slices(self.n, stride), self._resident or arrays, strict=True):
-                yield self._recall(some, values)
+            for rows, values in zip(slices(self.n, size), self._resident or arrays, strict=True):
+                yield Block.dense(values, self.device, self._weights_of(rows), rows.start)
 
-    def _recall(self, some: slice, values: Array) -> Block:
-        work = self.compute_device
-        weights = None if self._weights is None else work.put(HOST.put(self._weights[some], np.float64))
-        block = Block(values, self.device, weights, some.start)
-        if kept := self._kept.get(some.start):
-            block.largest, block.smallest, block.factor_range = kept.largest, kept.smallest, kept.factor_range
-            block.factors = None if kept.factors is None else work.put(kept.factors)
-            if marks := kept.marks:
-                block.marks = replace(marks, labels=work.put(marks.labels), gaps=work.put(marks.gaps))
-        return block
-
-    def _keep(self, block: Block) -> None:
-        some = slice(block.start, block.start + block.n)
-        kept = self._kept.get(block.start)
-        factors = kept.factors if kept else self._stored("factors", some, block.factors)
-        if marks := block.marks:
-            labels, gaps = self._stored("labels", some, marks.labels), self._stored("gaps", some, marks.gaps)
-            marks = replace(marks, labels=labels, gaps=gaps)
-        self._kept[block.start] = replace(block, X=None, weights=None, factors=factors, marks=marks)
-
-    def _stored(self, name: str, some: slice, values: Array | None) -> Array:
-        """A block's part of a per-row vector, brought up to date with `values`."""
-        if values is None:
+    def _weights_of(self, rows: slice) -> Array | None:
+        if self._weights is None:
             return None
-        values = to_host(values)
-        place = self._vector(name, values.dtype)[some]
-        if not np.may_share_memory(place, values):
-            place[...] = values
-        return place
+        return self.compute_device.put(HOST.put(self._weights[rows], np.float64))
 
-    def _vector(self, name: str, dtype: Any) -> np.ndarray:
-        if name not in self._vectors:
-            self._vectors[name] = self._store.empty((self.n,), dtype)
-        return self._vectors[name]
+    def _checked(self, block: Block) -> Block:
+        if block.start in self._findings:
+            return self._findings[block.start].added_to(block)
+        return self._survey_block(block)[0]
+
+    def _survey_block(self, block: Block) -> tuple[Block, Survey]:
+        block, survey = survey_block(self.kernels, block, "X", self.columns)
+        factors = None if block.factors is None else self._factors.keep(block, block.factors)
+        self._findings[block.start] = Findings.of(block)._replace(factors=factors)
+        return block, survey
+
+
+class _RowVector:
+    """A value for each row of a table, in its store. It takes no room until a block's values are first kept."""
+
+    def __init__(self, rows: StreamedRows, dtype: type) -> None:
+        self._store, self._n, self._dtype = rows.store, rows.n, dtype
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self._store.empty((self._n,), self._dtype)
+
+    def keep(self, block: Block, values: Array) -> np.ndarray:
+        """Bring a block's part up to date with `values`, and return it."""
+        values = to_host(values)
+        part = self.values[block.start : block.start + block.n]
+        if not np.may_share_memory(part, values):
+            part[...] = values
+        return part
+
+
+class _StoredStates(BlockStates):
+    """Between visits, the labels and gaps of all blocks lie in two vectors of the store."""
+
+    def __init__(self, rows: StreamedRows, centers: Array) -> None:
+        self._rows, self._first_centers = rows, centers
+        self._labels = _RowVector(rows, np.int32)
+        self._gaps = _RowVector(rows, np.float32)
+        self._states: dict[int, AssignmentState] = {}  # by the block's first row
+
+    def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
+        return self._rows.map(lambda kernels, block: operation(kernels, block, self._state_of(block), *arguments))
+
+    def update(self, operation: Callable[..., None], sums: ClusterSums, *arguments: Any) -> None:
+        def update_block(kernels: Kernels, block: Block) -> None:
+            state = self._state_of(block)
+            operation(kernels, block, state, sums, *arguments)
+            labels = self._labels.keep(block, state.labels)
+            gaps = self._gaps.keep(block, state.gaps)
+            self._states[block.start] = replace(state, labels=labels, gaps=gaps)
+
+        self._rows.map(update_block)
+
+    def labels(self, find_again: Callable[..., Array], *arguments: Any) -> Array:
+        return self._rows.output_device.put(self._labels.values)
+
+    def _state_of(self, block: Block) -> AssignmentState:
+        if block.start not in self._states:
+            return AssignmentState.unassigned(block, self._first_centers)
+        state, device = self._states[block.start], block.compute_device
+        return replace(state, labels=device.put(state.labels), gaps=device.put(state.gaps))
 
 
 def _in_pieces(
     kernels: Kernels, block: Block, operation: Callable[..., Array], arguments: tuple[Any, ...]
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """A per-row operation on a block, in pieces whose results fit its scratch memory. The first finds their width."""
+    """A per-row operation on a block, in pieces whose results fit its scratch memory, each with its first row.
+
+    The first piece is one row, which shows how wide the results are.
+    """
     start, step = 0, 1
     while start < block.n:
-        some = slice(start, min(start + step, block.n))
-        factors = None if block.factors is None else block.factors[some]
-        piece = replace(block, X=block.X[some, :], weights=None, start=block.start + start, factors=factors, marks=None)
-        values = to_host(operation(kernels, piece, *arguments))
-        yield piece.start, values
-        start, step = some.stop, max(1, block.n * _SCRATCH_BYTES // (4 * values[:1].nbytes))
+        stop = min(start + step, block.n)
+        values = to_host(operation(kernels, block.subset(slice(start, stop)), *arguments))
+        yield block.start + start, values
+        start = stop
+        step = max(1, block.n * _SCRATCH_BYTES // (_RESULT_COPIES * values[:1].nbytes))

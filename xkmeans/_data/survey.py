@@ -2,18 +2,26 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkmeans._core.device import Array, to_host
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._core.exact_sums import Total, grid_for, square_root
-from xkmeans._core.inputs import Columns, cell_name
+from xkmeans._core.inputs import Columns, as_matrix, cell_name
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric
-from xkmeans._kernels.contract import Block, Kernels, SumLayout
+from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.dispatch import reference_kernels
+from xkmeans._kernels.records import SumLayout
 
 # Costs, and weighted sums of them, must stay within float64. For p > 2 the limit applies to a difference's p-th power.
 _VALUE_DIGITS = 200
 _WEIGHT_LIMIT = 1e80
+
+_FLOAT32_ULPS = 2.0**29  # of float64, in one of float32
+_LARGEST_IN_UNIT_ROW = 1.5  # 1, and room for rounding
+_FINEST_IN_UNIT_ROW = 2.0**-56  # A centre has length 1 too, so finer bits would not show in it.
 
 
 def value_limit(metric: Metric) -> float:
@@ -50,19 +58,39 @@ class Survey:
             raise ValueError(
                 f"The largest sample_weight is below the limit of {1 / _WEIGHT_LIMIT:g}. Rescale the weights."
             )
-        if 0 < self.largest < (least := 10 ** (-_VALUE_DIGITS / max(metric.p, 2)) / (1 + (metric.p > 2))):
+        least = 10 ** (-_VALUE_DIGITS / 2) if metric.p <= 2 else 10 ** (-_VALUE_DIGITS / metric.p) / 2
+        if 0 < self.largest < least:
             raise ValueError(f"The largest value in X is below the limit of {least:g}. Rescale X.")
 
-    def layout(self, d: int, metric: Metric) -> SumLayout:
+    def sum_layout(self, d: int, metric: Metric) -> SumLayout:
         """Limbs enough for exact sums of these rows and weights."""
-        unit = self.lightest == self.heaviest == 1
+        is_unweighted = self.lightest == self.heaviest == 1
+        unit_rows = metric.unit_rows and metric.center == "auto"
         largest, finest = self.largest, self.finest
-        if metric.unit_rows and metric.center == "auto":
-            largest, finest = 1.5, 2.0**-56  # A centre has length 1 too, so finer bits would not show in it.
-        elif not unit:
+        if unit_rows:
+            largest, finest = _LARGEST_IN_UNIT_ROW, _FINEST_IN_UNIT_ROW
+        elif not is_unweighted:
             finest *= 2.0**-53  # A product with a weight fills a float64.
         grid = grid_for(largest * self.heaviest, finest * self.lightest, self.n)
-        return SumLayout(d, grid, grid_for(self.heaviest, 1.0 if unit else math.ulp(self.lightest), self.n))
+        weight_grid = grid_for(self.heaviest, 1.0 if is_unweighted else math.ulp(self.lightest), self.n)
+        return SumLayout(d, grid, weight_grid, unit_rows)
+
+
+class Findings(NamedTuple):
+    """The fields that a survey gave a block, to keep while the block's cells are not at hand."""
+
+    factors: Array | None
+    factor_range: tuple[float, float]
+    largest: float
+    smallest: float
+
+    @classmethod
+    def of(cls, block: Block) -> "Findings":
+        return cls(block.factors, block.factor_range, block.largest, block.smallest)
+
+    def added_to(self, block: Block) -> Block:
+        factors = None if self.factors is None else block.compute_device.put(self.factors)
+        return Block(block.cells, block.weights, block.start, factors, self.factor_range, self.largest, self.smallest)
 
 
 def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
@@ -71,43 +99,63 @@ def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
     return survey, 1.0 if metric.unit_rows else survey.largest
 
 
-def survey_block(kernels: Kernels, block: Block, name: str = "X", columns: Columns | None = None) -> Survey:
-    """Check a block, and fill in its `largest` and `factors`."""
+def survey_block(
+    kernels: Kernels, block: Block, name: str = "X", columns: Columns | None = None
+) -> tuple[Block, Survey]:
+    """Check a block. Returns it with its `Findings`, ready for the kernels, and its part of the table's survey."""
     limit = value_limit(kernels.metric)
-    block.factors = block.factor_range = None
-    largest, smallest = kernels.extent(block)
-    if not largest <= limit:
+    extent = kernels.extent(block)
+    if not extent.largest <= limit:
         _refuse_cell(block, limit, name, columns)
-    block.largest, block.smallest = 1.0 if kernels.metric.unit_rows else largest, smallest
-    if kernels.metric.unit_rows and block.factors is None:
-        block.factors = _unit_factors(kernels, block, name)
-    finest = math.ulp(smallest) * (2.0**29 if block.is_single else 1.0)
-    if block.weights is None:
-        return Survey(block.n, largest, finest, 1.0, 1.0, Total({0: block.n}))
+    findings = Findings(extent.factors, extent.factor_range, extent.largest, extent.smallest)
+    if kernels.metric.unit_rows:
+        findings = findings._replace(largest=1.0)
+        if findings.factors is None:
+            findings = _with_unit_factors(kernels, block, findings, name)
 
-    work, weights = block.device.compute_device, block.weights
-    lightest, heaviest = float(work.xp.min(weights)), float(work.xp.max(weights))
+    finest = math.ulp(extent.smallest) * (_FLOAT32_ULPS if block.fits_float32 else 1.0)
+    if block.weights is None:
+        survey = Survey(block.n, extent.largest, finest, 1.0, 1.0, Total({0: block.n}))
+    else:
+        heaviest, lightest = _weight_range(block, block.weights)
+        survey = Survey(block.n, extent.largest, finest, heaviest, lightest, kernels.total(block.weights))
+    return findings.added_to(block), survey
+
+
+def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
+    """A float64 host copy of a small table, checked as rows are."""
+    values = np.array(to_host(as_matrix(points, name, columns).values), np.float64, order="C")
+    survey_block(reference_kernels(metric), Block.dense(values, HOST), name)
+    return values
+
+
+def _weight_range(block: Block, weights: Array) -> tuple[float, float]:
+    """The greatest weight and the least above zero, once they are checked."""
+    xp = block.compute_device.xp
+    lightest, heaviest = float(xp.min(weights)), float(xp.max(weights))
     if not 0 <= lightest <= heaviest <= _WEIGHT_LIMIT:
-        row = int(work.xp.nonzero(~((weights >= 0) & (weights <= _WEIGHT_LIMIT)))[0][0])
+        row = int(xp.nonzero(~((weights >= 0) & (weights <= _WEIGHT_LIMIT)))[0][0])
         raise ValueError(
             f"sample_weight is {_spelled(float(weights[row]))} at row {block.start + row}; "
             f"a weight cannot be negative, missing or above {_WEIGHT_LIMIT:g}."
         )
     if lightest == 0:
-        lightest = float(work.xp.min(weights[weights > 0])) if heaviest else math.inf
-    return Survey(block.n, largest, finest, heaviest, lightest, kernels.total(weights))
+        lightest = float(xp.min(weights[weights > 0])) if heaviest else math.inf
+    return heaviest, lightest
 
 
-def _unit_factors(kernels: Kernels, block: Block, name: str) -> Array:
-    """What scales each of a block's rows to length 1."""
-    work = block.device.compute_device
-    xp = work.xp
-    origin = work.zeros((1, block.X.shape[1]), xp.float64)
-    squares = kernels.costs(block, slice(0, block.n), origin, work.zeros(block.n, xp.int32))
-    if not float(xp.min(squares)) > LEAST_SQUARED_LENGTH:
+def _with_unit_factors(kernels: Kernels, block: Block, findings: Findings, name: str) -> Findings:
+    """Add what scales each of a block's rows to length 1."""
+    device = block.compute_device
+    xp = device.xp
+    origin = device.zeros((1, block.d), xp.float64)
+    squares = kernels.squared_distances(findings.added_to(block), slice(0, block.n), origin)
+    shortest, longest = float(xp.min(squares)), float(xp.max(squares))
+    if not shortest > LEAST_SQUARED_LENGTH:
         row = block.start + int(xp.argmin(squares))
         raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
-    return 1 / square_root(squares)
+    factor_range = 1 / math.sqrt(longest), 1 / math.sqrt(shortest)
+    return findings._replace(factors=1 / square_root(squares), factor_range=factor_range)
 
 
 def _spelled(value: float) -> str:
@@ -115,8 +163,9 @@ def _spelled(value: float) -> str:
 
 
 def _refuse_cell(block: Block, limit: float, name: str, columns: Columns | None) -> None:
-    for slab in block.device.compute_device.slabs(block.n, block.X.shape[1]):
-        values = to_host(block.raw(slab)).astype(np.float64)
+    """Raise an error that names the first cell beyond the limit."""
+    for slab in block.compute_device.slabs(block.n, block.d):
+        values = to_host(block.cells.tile(slab)).astype(np.float64)
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1].tolist():
             value = values[row, column]
             advice = f"the limit is {limit:g}. Rescale it" if math.isfinite(value) else "fill or drop it first"

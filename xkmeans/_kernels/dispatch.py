@@ -6,7 +6,7 @@ import time
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,12 @@ _FEW_CELLS, _LITTLE_WORK, _PATIENCE = 1 << 18, 3e9, 2.0
 _GPU_START, _GPU_CALL, _GPU_BYTE = 2e11, 5e9, 30
 _SMALL_PASS = 2e8  # A CPU is through a pass of this much work before a GPU's has been set up, launched and read.
 _GPU_SCRATCH = 3 << 29  # bytes: work lists, and the temporaries of a slab
+_GPU_ROW_BYTES = 16  # a row's label and gap, and its place in two lists of rows in doubt
+_TEMPORARY_COPIES = 8  # of a table that is smaller than a slab
+_LEAST_BLOCK_ON_GPU = 64  # rows. A GPU without room for these is full.
+_CHOOSING_COLUMNS = 16  # Choosing the least of a row's costs is worth this many columns more.
+EXACT_COMPARISON = 4  # A float64 distance takes as long as this many screened comparisons.
+_PATIENT_CALLS = 20  # However quick they are, this many calls are a loop, which will go on.
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,23 @@ class Engine:
         if device.on_accelerator and self.kernels == "auto" and work + _GPU_BYTE * X.nbytes < _GPU_CALL:
             return HOST
         return device
+
+    def uploads_whole(self, X: Array) -> bool:
+        """Whether a host array that is placed on a GPU is copied there at once. Otherwise it is streamed through."""
+        return self.memory is None and fits_gpu(X.nbytes, X.shape[0])
+
+    def for_chunks(self) -> "Engine":
+        """For a Dask table. A GPU here says nothing of the workers', so under "auto" each chunk stays where it is."""
+        return replace(self, backend=None) if self.backend == "auto" else self
+
+    def for_tasks(self, device: Device, kernels: Kernels, threads: int) -> "Engine":
+        """For each Dask task of a call that chose this device and these kernels, as all must read the same states.
+
+        Numba's states are its own, so no task may stand in for it. Triton's are the portable ones, so any may.
+        """
+        backend = device.name if device.name in ("numpy", "cupy") else None
+        choice = {"portable": "portable", "numba": "tuned", "triton": self.kernels}[kernels.name]
+        return Engine(backend, choice, self.n_threads or threads)
 
     def sample_goes_to_host(self, device: Device, work: float) -> bool:
         """Whether to take a sample of a table in `device` to the host, if one pass over it is this much work."""
@@ -94,6 +117,36 @@ class Engine:
         return kernels
 
 
+@dataclass(frozen=True)
+class Route:
+    """How the blocks of a streamed table reach the kernels."""
+
+    COPIES: ClassVar[int] = 3  # of a block's rows at one time: the last, this one and the next
+
+    device: Device
+    block_rows: int
+    resident: bool = False  # whether blocks stay on the device after the first pass
+
+    @classmethod
+    def plan(cls, device: Device, n: int, row_bytes: int, block_rows: int, may_stay: bool) -> "Route":
+        """For blocks of at most `block_rows`: on a GPU, as large as it has room for."""
+        if device.name != "cupy":
+            return cls(device, block_rows)
+        while block_rows > _LEAST_BLOCK_ON_GPU and not fits_gpu(cls.COPIES * block_rows * row_bytes, block_rows):
+            block_rows //= 2
+        return cls(device, block_rows, may_stay and fits_gpu(n * row_bytes, block_rows))
+
+
+def is_upload(source: Device, target: Device) -> bool:
+    """Whether a table in main memory has been placed on a GPU."""
+    return source.on_cpu and target.name == "cupy"
+
+
+def reference_kernels(metric: Metric) -> Kernels:
+    """For a few rows on the host, whatever the call's own kernels are. They need no closing."""
+    return ArrayApiKernels(metric, HOST)
+
+
 class _StandIn(ArrayApiKernels):
     """The portable kernels in place of ones that are not compiled yet. The class adds up the time that they take."""
 
@@ -105,7 +158,7 @@ class _StandIn(ArrayApiKernels):
 
     def close(self) -> None:
         since, self._since = self._since, time.perf_counter()
-        _StandIn.seconds += max(self._since - since, _PATIENCE / 20)  # Many quick calls are a loop, which will go on.
+        _StandIn.seconds += max(self._since - since, _PATIENCE / _PATIENT_CALLS)
 
 
 @cache
@@ -120,9 +173,9 @@ def _import_numba_kernels(required: bool) -> Any:
     return kernels
 
 
-def work_of(n: int, d: int, reach: float) -> float:
-    """The multiply-adds of a call that compares each row with `reach` centres."""
-    return n * (d + 16) * reach  # Choosing the least of a row's costs is worth some columns more.
+def work_of(n: int, d: int, comparisons: float) -> float:
+    """The multiply-adds of a call that compares each row with `comparisons` centres."""
+    return n * (d + _CHOOSING_COLUMNS) * comparisons
 
 
 def _cupy_device() -> Device:
@@ -139,11 +192,8 @@ def _gpu_pays(X: Array, work: float) -> bool:
 
 def fits_gpu(n_bytes: int, n_rows: int = 0) -> bool:
     """Whether CuPy's current device has room for a table of this size and for the work on it. CuPy must work."""
-    return n_bytes + 16 * n_rows + min(_GPU_SCRATCH, 8 * n_bytes) <= cuda.free_bytes()
-
-
-def is_gpu_out_of_memory(error: BaseException | None) -> bool:
-    return cuda.is_out_of_memory(error)
+    scratch = _GPU_ROW_BYTES * n_rows + min(_GPU_SCRATCH, _TEMPORARY_COPIES * n_bytes)
+    return n_bytes + scratch <= cuda.free_bytes()
 
 
 def default_threads() -> int:

@@ -1,38 +1,59 @@
-"""Wearing down the leads of `AssignmentState` when the centres move (Hamerly's bound). It is work for the host: k numbers."""
+"""Hamerly's bound (2010), by which a pass skips the rows whose label cannot have changed.
+
+A row's *gap* is a lower bound on how much further its second-nearest centre is than its nearest. When the centres
+shift, a gap shrinks by at most the shift of the row's own centre plus the largest shift of another. That amount is the
+same for all rows of a cluster, so it is totalled once for the cluster, as its *drift*. A row stores its gap plus the
+drift so far, and keeps its label for as long as that exceeds the drift.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from xkmeans._core.device import to_host
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.contract import AssignmentState
+from xkmeans._kernels.records import DRIFT, AssignmentState
 
-ROUND_UP, ROUND_DOWN = 1 + 2.0**-20, 1 - 2.0**-20  # Enough to make a few float32 roundings one-sided.
-LEAST_TERM = 2.0**-1000  # A column's allowance for float64 underflow, in the cost of a centre's move.
+# Enough to make a few float32 roundings one-sided.
+ROUND_UP = 1 + 2.0**-20
+ROUND_DOWN = 1 - 2.0**-20
+LEAST_TERM = 2.0**-1000  # A column's allowance for float64 underflow, in the cost of a centre's shift.
 
-# After a huge move, the wear swamps every lead in float32 and all rows fail, however little moves next. So a full
-# scan clears the wear once it is this many times its latest step: soon if nearly all rows are scanned anyway.
-NEARLY_ALL, STALE_SOON, STALE_LATE = 0.9, 2.0**12, 2.0**200
+# After a huge shift, the drift swamps every gap in float32 and all rows are scanned, however little moves next. So a
+# full scan clears a drift that has grown to many times its latest increase: soon if that scan is nearly free.
+NEARLY_ALL = 0.9  # the share of the rows
+STALE_SOON = 2.0**12  # float32 then has half its digits left for a gap
+STALE_LATE = 2.0**200  # in effect, only once the centres stand still
 
 
-def stale_ratio(marks: AssignmentState) -> float:
-    return STALE_SOON if marks.share > NEARLY_ALL else STALE_LATE
+class Thresholds(NamedTuple):
+    """The drifts of the clusters as float32, rounded each way."""
+
+    limits: np.ndarray  # A row is skipped if its stored gap exceeds `limits[label + 1]`.
+    bases: np.ndarray  # A row that is scanned stores its new gap plus `bases[label]`.
+
+
+def stale_ratio(scanned_share: float) -> float:
+    """How many times its latest increase a drift may be, before it is cleared."""
+    return STALE_SOON if scanned_share > NEARLY_ALL else STALE_LATE
 
 
 @np.errstate(over="ignore")  # A limit that overflows has every row scanned, as it should.
-def advance(marks: AssignmentState, centers: np.ndarray, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
-    """Record a move of the centres. Returns two float32 vectors, `limits` and `bases`.
+def add_drift(state: AssignmentState, centers: np.ndarray, metric: Metric) -> Thresholds:
+    """Record in `state` that its centres have shifted to these. It is k numbers, and so work for the host."""
+    differences = (centers - to_host(state.centers)) * state.plan.scale
+    underflow = metric.root(centers.shape[1] * LEAST_TERM)
+    shifts = metric.root(metric.term(differences).sum(axis=1)) * ROUND_UP + underflow
+    second, largest = np.sort(np.append(shifts, 0))[-2:]
+    increase = shifts + np.where(shifts == largest, second, largest)
 
-    A row is safe if its lead exceeds `limits[label + 1]`. A row that is scanned stores its new lead plus
-    `bases[label]`. A lead shrinks by at most the move of the row's own centre plus the largest other move.
-    """
-    drift = metric.root(metric.term((centers - to_host(marks.centers)) * marks.plan.scale).sum(axis=1))
-    drift = drift * ROUND_UP + metric.root(centers.shape[1] * LEAST_TERM)
-    second, largest = np.sort(np.append(drift, 0))[-2:]
-    step = drift + np.where(drift == largest, second, largest)
-    marks.clusters = to_host(marks.clusters)
-    wear = marks.clusters[:, 0] + step
-    stale = wear > stale_ratio(marks) * step
-    marks.clusters[:, 0] = np.where(stale, 0, wear)
-    marks.centers, marks.share = centers, 0.0
-    limits = np.append(np.inf, np.where(stale, np.inf, wear * ROUND_UP))
-    return limits.astype(np.float32), (marks.clusters[:, 0] * ROUND_DOWN).astype(np.float32)
+    state.centers = centers
+    state.clusters = to_host(state.clusters)
+    drift = state.clusters[:, DRIFT] + increase
+    is_stale = drift > stale_ratio(state.scanned_share) * increase
+    state.clusters[:, DRIFT] = np.where(is_stale, 0, drift)
+
+    limits = np.where(is_stale, np.inf, drift * ROUND_UP)
+    limits = np.append(np.inf, limits)  # for the label -1
+    bases = state.clusters[:, DRIFT] * ROUND_DOWN
+    return Thresholds(limits.astype(np.float32), bases.astype(np.float32))

@@ -1,13 +1,14 @@
-"""Keeping rows at random, each by a number of its own: a hash of its index and of one draw from the host.
+"""Poisson sampling: each row is kept or not by a number of its own, a hash of its index and of one draw from the host.
 
 So the same rows are kept on any backend and in any chunking.
 """
 
 from typing import Any, NamedTuple
 
+from xkmeans._core.blocks import RowIndex
 from xkmeans._core.device import Array
 
-HASHES = 2.0**53
+HASHES = 2.0**53  # float64 holds every whole number below this
 MULTIPLIERS = 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D  # Odd, with well-spread bits.
 
 
@@ -21,10 +22,11 @@ class PoissonSample(NamedTuple):
     costs: Array
     weights: Array
 
-    def chances(self, which: slice | Array, xp: Any) -> Array:
-        per_row = self.labels, self.costs, self.weights
-        labels, costs, weights = (each[which] if isinstance(which, slice) else xp.take(each, which) for each in per_row)
-        return chance(xp.take(self.rates, labels), self.by_cost, costs, weights)
+    def chances(self, rows: RowIndex, xp: Any) -> Array:
+        def pick(values: Array) -> Array:
+            return values[rows] if isinstance(rows, slice) else xp.take(values, rows)
+
+        return chance(xp.take(self.rates, pick(self.labels)), self.by_cost, pick(self.costs), pick(self.weights))
 
 
 def chance(rate: Any, by_cost: float, cost: Any, weight: Any) -> Any:
@@ -36,4 +38,4 @@ def row_hash(state: Any) -> Any:
     state = state * MULTIPLIERS[0]
     state ^= state >> 32
     state *= MULTIPLIERS[1]
-    return (state & 0x7FFFFFFFFFFFFFFF) >> 10
+    return (state & 0x7FFFFFFFFFFFFFFF) >> 10  # the top 53 bits below the sign

@@ -17,14 +17,8 @@ _loaded: set[str] = set()
 @cache
 def source_digest() -> str:
     """A fingerprint of every file that compiled code draws on."""
-    shared = [
-        "_core/exact_sums",
-        "_core/metrics",
-        "_kernels/hamerly",
-        "_kernels/contract",
-        "_kernels/poisson",
-        "_kernels/screen",
-    ]
+    shared = ["_core/device", "_core/exact_sums", "_core/inputs", "_core/metrics"]
+    shared += ["_kernels/hamerly", "_kernels/pivots", "_kernels/poisson", "_kernels/records", "_kernels/screen"]
     files = [*(_PACKAGE / f"{name}.py" for name in shared), *sorted(_PACKAGE.glob("_kernels/numba/*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 

@@ -1,9 +1,10 @@
 """How far a fast, low-precision score can be from the truth.
 
-A screen works on float32 images of rows and centres: scaled by a power of two, so that nothing overflows,
-and shifted to an origin among the centres, so that little cancels. With u = 2^-24, and y and c the images:
+A screen works on *scaled* rows and centres: multiplied by a power of two, so that nothing overflows, shifted to an
+origin among the centres, so that little cancels, and rounded to float32. With u = 2^-24, and y and c a scaled row
+and centre:
 
-* Each image is off by at most u times its norm. As |c| <= |y| + |y - c|, their distance is off by at most
+* Each is off by at most u times its norm. As |c| <= |y| + |y - c|, their distance is off by at most
   u |y - c| + 2u |y|. Underflow, and the float32 row factor under cosine, add a constant.
 * Adding d terms directly is off by a relative (d + 2) u or less, and so is the root of the sum.
 * The expansion |y|^2 + |c|^2 - 2 y.c is off by at most kappa (|y|^2 + |c|^2), where kappa is about 2 (d + 4) u
@@ -18,13 +19,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkmeans._core.device import Array, device_of, to_host
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import Array, device_of, length, to_host
 from xkmeans._core.metrics import Metric, power
-from xkmeans._kernels.contract import Block
+from xkmeans._core.quirks import LEAST_NORMAL
+from xkmeans._kernels.hamerly import LEAST_TERM
 
-UNIT = 2.0**-24
+UNIT = 2.0**-24  # the most by which float32 rounds, as a share
 TINY = 2.0**-100  # A column's allowance for float32 underflow, in a cost.
-_FLOAT32_SCALES = (2.0**-120, 2.0**120)
+_FLOAT32_SCALES = (2.0**-120, 2.0**120)  # A factor in this range is a normal float32, with room to spare.
+_TERM_BITS = 60  # No term exceeds 2^60, so a sum of very many stays far from the end of float32.
+_LEAST_LARGEST = 1e-200  # keeps the scale of a table of zeros finite
+_MOST_ABSOLUTE = 2.0**90  # already puts every row in doubt, and still is a float32
+_ORIGIN_CENTERS = 31  # The median of this many serves as well as that of all.
 
 
 class Slack(NamedTuple):
@@ -36,47 +43,42 @@ class Slack(NamedTuple):
 
 
 class Screen(NamedTuple):
-    """The image of a row is row * scale - origin, rounded to float32."""
+    """A scaled row is row * scale - origin, rounded to float32."""
 
     scale: float
     origin: np.ndarray  # float64
-    narrow: bool  # whether float32 arithmetic can compute that image
+    narrow: bool  # whether float32 arithmetic can compute that
     slack: Slack
 
 
 def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     """A screen for this block, and for any centres within a few times the range of these and of the rows."""
-    xp, k = device_of(centers).xp, centers.shape[0]
+    xp = device_of(centers).xp
     screen = uncentred_screen(block, max(block.largest, float(xp.max(xp.abs(centers)))), metric)
-    some = xp.sort(centers[:: -(-k // 31), :], axis=0)  # A median, so that one far centre costs no precision.
-    origin = to_host(some[some.shape[0] // 2, :]) * screen.scale
-    return screen._replace(origin=origin.astype(np.float32).astype(np.float64) if screen.narrow else origin)
+    stride = math.ceil(length(centers) / _ORIGIN_CENTERS)
+    some = xp.sort(centers[::stride, :], axis=0)
+    origin = to_host(some[length(some) // 2, :]) * screen.scale  # A median, so that one far centre costs no precision.
+    if screen.narrow:
+        origin = origin.astype(np.float32).astype(np.float64)
+    return Screen(screen.scale, origin, screen.narrow, screen.slack)
 
 
 def uncentred_screen(block: Block, largest: float, metric: Metric) -> Screen:
     """A screen for magnitudes up to `largest`. Its slack holds for any origin, and its own is zero."""
-    d = int(block.X.shape[1])
-    exponent = math.frexp(max(largest, 1e-200))[1]
-    scale = math.ldexp(1.0, int(60 / metric.p) - 2 - exponent)  # No term exceeds 2^60.
-    least, most = (scale * factor for factor in _factor_range(block))
-    narrow = block.is_single and _FLOAT32_SCALES[0] < least <= most < _FLOAT32_SCALES[1]
+    d = block.d
+    exponent = math.frexp(max(largest, _LEAST_LARGEST))[1] + 2  # A difference can be twice as large, and centres more.
+    scale = math.ldexp(1.0, int(_TERM_BITS / metric.p) - exponent)
+    least, most = (scale * factor for factor in block.factor_range)
+    narrow = block.fits_float32 and _FLOAT32_SCALES[0] < least <= most < _FLOAT32_SCALES[1]
 
-    absolute = 4 * metric.root(d * TINY) + scale * metric.root(d * 2.0**-1000)
+    absolute = 4 * metric.root(d * TINY) + scale * metric.root(d * LEAST_TERM)
     if narrow:
-        absolute += d * most * 2.0**-125  # Some devices read subnormal input as zero.
+        absolute += d * most * 2 * LEAST_NORMAL  # Some devices read subnormal input as zero.
     if metric.unit_rows:
         absolute += 8 * UNIT * scale
-    relative = (2 * d + (32 if metric.p in (1, 2) else 1024)) * UNIT  # A general root and power round more.
-    return Screen(scale, np.zeros(d), narrow, Slack(relative, 6 * UNIT, min(absolute, 2.0**90)))
-
-
-def _factor_range(block: Block) -> tuple[float, float]:
-    if block.factors is None:
-        return 1.0, 1.0
-    if block.factor_range is None:
-        xp = block.device.compute_device.xp
-        block.factor_range = float(xp.min(block.factors)), float(xp.max(block.factors))
-    return block.factor_range
+    other_roundings = 32 if metric.p in (1, 2) else 1024  # A general root and power round more.
+    slack = Slack(relative=(2 * d + other_roundings) * UNIT, per_norm=6 * UNIT, absolute=min(absolute, _MOST_ABSOLUTE))
+    return Screen(scale, np.zeros(d), narrow, slack)
 
 
 def dot_error(d: int, unit: float = UNIT) -> float:

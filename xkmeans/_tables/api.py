@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._algorithms.fit import Options
+from xkmeans._algorithms.options import Options
 from xkmeans._api.choose_k import Choice, choose_k
 from xkmeans._api.kmeans import kmeans
 from xkmeans._api.model_file import damaged, read_clustering

@@ -2,87 +2,122 @@
 
 import numpy as np
 
-from xkmeans._core.device import HOST, Array, Device, device_of, to_host
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import HOST, Array, Device, device_of, length, to_host
 from xkmeans._core.exact_sums import split
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.contract import Block, ClusterSums
+from xkmeans._kernels.records import ClusterSums
 
 _FEW_CLUSTERS = 128  # Up to here, a product with a matrix of memberships is faster than sorting the rows.
 _SMALL_PRODUCT = 1 << 27  # multiply-adds that take even a slow GPU no longer than the launches of a sort
+_LEAST_PRODUCT_WIDTH = 8  # A narrower product is no quicker.
+_LEAST_CELLS_PER_ROW = 32  # of temporaries: even a narrow row has its indices, labels and memberships
 
 
 class Transfer:
-    """The moves of one pass over a block. They add up beside the rows, and reach the tally in one copy."""
+    """The moves of one pass over a block. They add up beside the rows, and reach the sums in one copy at the end."""
 
-    def __init__(self, block: Block, metric: Metric, tally: ClusterSums) -> None:
-        self.block, self.metric, self.tally, self.work = block, metric, tally, block.device.compute_device
+    def __init__(self, block: Block, metric: Metric, sums: ClusterSums) -> None:
+        self.block, self.metric, self.sums = block, metric, sums
+        self.device = block.compute_device
         self._totals: dict[str, Array] = {}
 
-    def move(self, rows: Array, old: Array | None, new: Array, centers: Array | None) -> None:
-        """Put rows into their `new` clusters, and take them out of the `old` ones, if they had any."""
-        block, xp, layout = self.block, self.work.xp, self.tally.layout
-        values = block.stored(rows)
-        weights = None if block.weights is None else xp.take(block.weights, rows)
-        factors = None if block.factors is None else xp.take(block.factors, rows)
-        scales = weights
-        if factors is not None and self.metric.center == "auto":
-            scales = factors if weights is None else weights * factors
-        parts = split(values if scales is None else values * scales[:, None], layout.grid)
-        if weights is None:
-            self.tally.moved += rows.shape[0]
-        else:
-            parts += split(weights[:, None], layout.weight_grid)
-            self._add("moved", xp.astype(xp.count_nonzero(weights), xp.float64))
-        parts.append(self.work.full((rows.shape[0], 1), 1.0, xp.float64))
-        self._add("sums", change_by_label(xp.concat(parts, axis=1), old, new, self.tally.table.shape[0], self.work))
-        if old is not None:
-            compared = values if factors is None else values * factors[:, None]
-            before, after = (self.metric.term(compared - xp.take(centers, each, axis=0)) for each in (old, new))
-            self._add("gain", xp.sum(before - after if weights is None else (before - after) * weights[:, None]))
+    def add_all(self, labels: Array) -> None:
+        """Put every row into the cluster of its label."""
+        for slab in self.device.slabs(self.block.n, max(_LEAST_CELLS_PER_ROW, self.block.d)):
+            self._move(self.device.arange(slab.start, slab.stop), None, labels[slab], None)
 
-    def hand_in(self) -> None:
+    def move_changed(self, rows: Array, old: Array | None, new: Array, centers: Array) -> None:
+        """Move those of `rows` whose label has changed from `old` to `new`. Without `old`, they had no cluster."""
+        xp = self.device.xp
+        changed = self.device.arange(0, length(rows)) if old is None else xp.nonzero(new != old)[0]
+        for slab in self.device.slabs(length(changed), max(_LEAST_CELLS_PER_ROW, 2 * self.block.d)):
+            some = changed[slab]
+            sources = None if old is None else xp.take(old, some)
+            self._move(xp.take(rows, some), sources, xp.take(new, some), centers)
+
+    def finish(self) -> None:
+        """Add what has moved to the sums."""
         if not self._totals:
             return
-        tally, totals = self.tally, self._on_host()
-        layout, d = tally.layout, tally.layout.d
-        sums, change = totals["sums"].reshape(tally.table.shape[0], -1), np.zeros(tally.table.shape)
+        totals = self._totals_on_host()
+        change = self._in_layout(totals["parts"].reshape(self.sums.k, -1))
+        self.sums.table += device_of(self.sums.table).put(change)
+        if "moved" in totals:
+            self.sums.moved += int(totals["moved"][0])
+        if "gain" in totals:
+            self.sums.gains.append(float(totals["gain"][0]))
+
+    def _move(self, rows: Array, old: Array | None, new: Array, centers: Array | None) -> None:
+        block, xp = self.block, self.device.xp
+        values = block.wide_tile(rows)
+        weights = None if block.weights is None else xp.take(block.weights, rows)
+        factors = None if block.factors is None else xp.take(block.factors, rows)
+        parts = self._parts(values, weights, factors if self.sums.layout.unit_rows else None)
+        self._add("parts", change_by_label(parts, old, new, self.sums.k, self.device))
+        if weights is None:
+            self.sums.moved += length(rows)
+        else:
+            self._add("moved", xp.astype(xp.count_nonzero(weights), xp.float64))
+        if old is None:
+            return
+        compared = values if factors is None else values * factors[:, None]
+        before = self.metric.term(compared - xp.take(centers, old, axis=0))
+        after = self.metric.term(compared - xp.take(centers, new, axis=0))
+        self._add("gain", xp.sum(before - after if weights is None else (before - after) * weights[:, None]))
+
+    def _parts(self, values: Array, weights: Array | None, factors: Array | None) -> Array:
+        """Side by side: the limbs of each weighted row, those of its weight if it has one, and a 1 that counts it."""
+        layout, scales = self.sums.layout, weights
+        if factors is not None:
+            scales = factors if weights is None else weights * factors
+        parts = split(values if scales is None else values * scales[:, None], layout.grid)
+        if weights is not None:
+            parts += split(weights[:, None], layout.weight_grid)
+        parts.append(self.device.full((length(values), 1), 1.0, self.device.xp.float64))
+        return self.device.xp.concat(parts, axis=1)
+
+    def _in_layout(self, parts: np.ndarray) -> np.ndarray:
+        """Each cluster's total of `_parts`, spread over the columns of the table of sums."""
+        layout, d = self.sums.layout, self.block.d
+        change = np.zeros(self.sums.table.shape)
         for limb in range(len(layout.grid)):
-            change[:, limb * layout.stride : limb * layout.stride + d] = sums[:, limb * d : (limb + 1) * d]
-        weights, sizes = sums[:, len(layout.grid) * d : -1], sums[:, -1:]
+            change[:, limb * layout.stride : limb * layout.stride + d] = parts[:, limb * d : (limb + 1) * d]
+        sizes = parts[:, -1:]
         if self.block.weights is None:
             weights = sizes * np.array(split(1.0, layout.weight_grid))
+        else:
+            weights = parts[:, len(layout.grid) * d : -1]
         change[:, layout.weights_at : layout.weights_at + len(layout.weight_grid)] = weights
         change[:, -1:] = sizes
-        tally.table += device_of(tally.table).put(change)
-        if "moved" in totals:
-            tally.moved += int(totals["moved"][0])
-        if "gain" in totals:
-            tally.gains.append(float(totals["gain"][0]))
+        return change
 
     def _add(self, name: str, values: Array) -> None:
         self._totals[name] = self._totals[name] + values if name in self._totals else values
 
-    def _on_host(self) -> dict[str, np.ndarray]:
-        """Each total as a flat array."""
-        flat = [self.work.xp.reshape(each, (-1,)) for each in self._totals.values()]
-        if self.work is not HOST:
-            ends = np.cumsum([each.shape[0] for each in flat])
-            flat = np.split(to_host(self.work.xp.concat(flat)), ends[:-1])
+    def _totals_on_host(self) -> dict[str, np.ndarray]:
+        """Each total as a flat array. From another device they come in one read."""
+        xp = self.device.xp
+        flat = [xp.reshape(each, (-1,)) for each in self._totals.values()]
+        if self.device is not HOST:
+            ends = np.cumsum([length(each) for each in flat])
+            flat = np.split(to_host(xp.concat(flat)), ends[:-1])
         return dict(zip(self._totals, flat, strict=True))
 
 
 def change_by_label(parts: Array, old: Array | None, new: Array, k: int, device: Device) -> Array:
-    """What each cluster gains in rows of `parts`. They must lie on a grid, so that running sums are exact."""
+    """What each cluster gains in rows of `parts`. They must lie on a grid, so that sums in any order are exact."""
     xp, (count, width) = device.xp, parts.shape
-    is_small = device.on_accelerator and k * count * max(width, 8) <= _SMALL_PRODUCT
     names = device.put(np.arange(k + 1, dtype=np.int32))
+    is_small = device.on_accelerator and k * count * max(width, _LEAST_PRODUCT_WIDTH) <= _SMALL_PRODUCT
     if k <= _FEW_CLUSTERS or is_small:
         members = xp.astype(names[:k, None] == new, xp.float64)
         if old is not None:
             members -= xp.astype(names[:k, None] == old, xp.float64)
         return members @ parts
-    if old is not None:
-        parts, new = xp.concat([parts, -parts]), xp.concat([new, old])
+    if old is not None:  # To leave a cluster is to join it with the opposite sign.
+        parts = xp.concat([parts, -parts])
+        new = xp.concat([new, old])
     order = xp.argsort(new, stable=False)
     running = xp.cumulative_sum(xp.take(parts, order, axis=0), axis=0, include_initial=True)
     at_edges = xp.take(running, xp.searchsorted(xp.take(new, order), names), axis=0)

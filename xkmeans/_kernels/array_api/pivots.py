@@ -1,18 +1,20 @@
-"""The portable pass behind medians and Minkowski centres: see `Pivots` and `PivotStats`."""
+"""The portable `Kernels.pivot_stats`. The standard cannot take a minimum by label, so it goes a cluster at a time."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.exact_sums import split
 from xkmeans._core.metrics import power
-from xkmeans._kernels.contract import (
+from xkmeans._kernels.pivots import (
     HIGH,
     LEFT,
     LOW,
     PIVOT_ROUNDER,
     RIGHT,
     SPREAD,
-    Block,
     Pivots,
     PivotStats,
     blank_pivot_table,
@@ -20,48 +22,86 @@ from xkmeans._kernels.contract import (
 )
 
 
+def pivot_stats(block: Block, labels: Array, pivots: Pivots, p: float) -> PivotStats:
+    totals = _Totals(block, pivots, p)
+    for cluster, rows in _rows_by_cluster(block, labels, pivots.weight_units > 0):
+        totals.add(cluster, rows)
+    return totals.result()
+
+
+def _rows_by_cluster(block: Block, labels: Array, wanted: np.ndarray) -> Iterator[tuple[int, Array]]:
+    """The indices of the rows of each wanted cluster, a slab at a time."""
+    device = block.compute_device
+    xp = device.xp
+    order = xp.argsort(labels, stable=False)
+    names = xp.astype(device.arange(0, len(wanted) + 1), xp.int32)
+    edges = to_host(xp.searchsorted(xp.take(labels, order), names)).tolist()
+    for cluster in np.flatnonzero(wanted).tolist():
+        start = edges[cluster]
+        for slab in device.slabs(edges[cluster + 1] - start, block.d):
+            yield cluster, order[start + slab.start : start + slab.stop]
+
+
 def _rounded(values: Array) -> Array:
     return split(values, (PIVOT_ROUNDER,))[0]
 
 
-def weigh_block(block: Block, probe: Pivots, p: float) -> PivotStats:
-    """The standard cannot take a minimum by label, so this goes a cluster at a time."""
-    work, (k, d) = block.device.compute_device, probe.pivots.shape
-    xp = work.xp
-    table, totals = work.put(blank_pivot_table(k, d, p)), work.zeros(k, xp.float64)
-    pivots, units, reach = (work.put(each) for each in probe[:3])
-    far = work.full(1, xp.inf, xp.float64)
-    order = xp.argsort(block.marked.labels, stable=False)
-    names = xp.astype(work.arange(0, k + 1), xp.int32)
-    edges = to_host(xp.searchsorted(xp.take(block.marked.labels, order), names)).tolist()
-    lists, room = [np.empty((0, 3))], most_listed(block)
-    for j in np.flatnonzero(probe.weight_units).tolist():
-        for slab in work.slabs(edges[j + 1] - edges[j], d):
-            rows = order[edges[j] + slab.start : edges[j] + slab.stop]
-            weights = xp.ones_like(rows, dtype=xp.float64) if block.weights is None else xp.take(block.weights, rows)
-            weights = _rounded(weights * float(probe.weight_units[j]))
-            totals[j] += xp.sum(weights)
-            cells, weights = block.stored(rows), weights[:, None]
-            offsets = (cells - pivots[j, :]) * units[j, :]
-            counted = xp.broadcast_to(weights > 0, cells.shape)
-            if p == 1:
-                terms = weights
-                table[SPREAD, j, :] += xp.sum(weights * xp.abs(offsets), axis=0)
-                low = xp.max(xp.where(counted & (offsets < -reach[j, :]), cells, -far), axis=0)
-                high = xp.min(xp.where(counted & (offsets > reach[j, :]), cells, far), axis=0)
-                table[LOW, j, :] = xp.maximum(table[LOW, j, :], low)
-                table[HIGH, j, :] = xp.minimum(table[HIGH, j, :], high)
-            else:
-                offsets = xp.where(counted, offsets, xp.zeros_like(far))
-                terms = _rounded(weights * power(xp.abs(offsets), p - 1))
-                table[LOW, j, :] = xp.minimum(table[LOW, j, :], xp.min(xp.where(counted, cells, far), axis=0))
-                table[HIGH, j, :] = xp.maximum(table[HIGH, j, :], xp.max(xp.where(counted, cells, -far), axis=0))
-            table[LEFT, j, :] += xp.sum(xp.where(offsets < 0, terms, xp.zeros_like(far)), axis=0)
-            table[RIGHT, j, :] += xp.sum(xp.where(offsets > 0, terms, xp.zeros_like(far)), axis=0)
-            if room >= 0 and probe.reach[j].any():
-                near = counted & (offsets != 0) & (xp.abs(offsets) <= reach[j, :])
-                places, columns = xp.nonzero(near)
-                found = xp.astype(columns, xp.float64) + j * d, cells[near], xp.take(weights[:, 0], places)
-                lists.append(to_host(xp.stack(found, axis=1)))
-                room -= len(lists[-1])
-    return PivotStats(to_host(table), to_host(totals), np.concatenate(lists) if room >= 0 else None)
+class _Totals:
+    """`PivotStats` while they are added up, on the compute device."""
+
+    def __init__(self, block: Block, pivots: Pivots, p: float) -> None:
+        device = block.compute_device
+        k, d = pivots.values.shape
+        self.block, self.pivots, self.p, self.xp = block, pivots, p, device.xp
+        self.values, self.units, self.windows = map(device.put, (pivots.values, pivots.units, pivots.windows))
+        self.table = device.put(blank_pivot_table(k, d, p))
+        self.weights = device.zeros(k, self.xp.float64)
+        self.zero = device.zeros(1, self.xp.float64)
+        self.infinity = device.full(1, self.xp.inf, self.xp.float64)
+        self.lists = [np.empty((0, 3))]
+        self.room = most_listed(block)
+
+    def add(self, cluster: int, rows: Array) -> None:
+        """Take in some rows of one cluster."""
+        xp, block = self.xp, self.block
+        weights = xp.ones_like(rows, dtype=xp.float64) if block.weights is None else xp.take(block.weights, rows)
+        weights = _rounded(weights * float(self.pivots.weight_units[cluster]))[:, None]
+        self.weights[cluster] += xp.sum(weights)
+        cells = block.wide_tile(rows)
+        offsets = (cells - self.values[cluster, :]) * self.units[cluster, :]
+        counted = xp.broadcast_to(weights > 0, cells.shape)
+        if self.p == 1:
+            pulls = weights
+            self.table[SPREAD, cluster, :] += xp.sum(weights * xp.abs(offsets), axis=0)
+            self._raise_to_greatest(LOW, cluster, cells, counted & (offsets < -self.windows[cluster, :]))
+            self._lower_to_least(HIGH, cluster, cells, counted & (offsets > self.windows[cluster, :]))
+        else:
+            offsets = xp.where(counted, offsets, self.zero)
+            pulls = _rounded(weights * power(xp.abs(offsets), self.p - 1))
+            self._lower_to_least(LOW, cluster, cells, counted)
+            self._raise_to_greatest(HIGH, cluster, cells, counted)
+        self.table[LEFT, cluster, :] += xp.sum(xp.where(offsets < 0, pulls, self.zero), axis=0)
+        self.table[RIGHT, cluster, :] += xp.sum(xp.where(offsets > 0, pulls, self.zero), axis=0)
+        if self.room >= 0 and self.pivots.windows[cluster].any():
+            in_window = counted & (offsets != 0) & (xp.abs(offsets) <= self.windows[cluster, :])
+            self._list(cluster, cells, weights, in_window)
+
+    def result(self) -> PivotStats:
+        listed = np.concatenate(self.lists) if self.room >= 0 else None
+        return PivotStats(to_host(self.table), to_host(self.weights), listed)
+
+    def _raise_to_greatest(self, plane: int, cluster: int, cells: Array, chosen: Array) -> None:
+        greatest = self.xp.max(self.xp.where(chosen, cells, -self.infinity), axis=0)
+        self.table[plane, cluster, :] = self.xp.maximum(self.table[plane, cluster, :], greatest)
+
+    def _lower_to_least(self, plane: int, cluster: int, cells: Array, chosen: Array) -> None:
+        least = self.xp.min(self.xp.where(chosen, cells, self.infinity), axis=0)
+        self.table[plane, cluster, :] = self.xp.minimum(self.table[plane, cluster, :], least)
+
+    def _list(self, cluster: int, cells: Array, weights: Array, chosen: Array) -> None:
+        xp = self.xp
+        places, columns = xp.nonzero(chosen)
+        coordinates = xp.astype(columns, xp.float64) + cluster * self.block.d
+        entries = to_host(xp.stack([coordinates, cells[chosen], xp.take(weights[:, 0], places)], axis=1))
+        self.lists.append(entries)
+        self.room -= len(entries)

@@ -3,42 +3,67 @@
 Scores are laid out centres by rows, so that every reduction runs along whole vectors of rows.
 """
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from xkmeans._core.device import HOST, Array, Device
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import HOST, Array, Device, length
 from xkmeans._core.metrics import Metric
 from xkmeans._core.quirks import full_precision
-from xkmeans._kernels.contract import Block
 from xkmeans._kernels.screen import TINY, UNIT, Screen, cost_to_beat, dot_error, lower_distance, upper_distance
 
-_NARROW = 24  # columns
+_NARROW = 24  # Up to this many columns, NumPy spends more on its loops than on the arithmetic along a row.
 _FAR = 2.0**100  # Above every score.
+_COARSEST_UNIT = 2.0**-6  # covers bfloat16, the coarsest format that a library may multiply float32 in
+_PROBE_SIDE = 256  # Libraries turn to their lossy kernels only for matrices of some size.
+_DIGIT_BITS = 8  # Even bfloat16 holds a whole number of this many bits.
+_LEAST_ROWS_AT_ONCE = 64  # Fewer would not repay the calls, however many centres there are.
+_CELLS_BESIDE_SCORES = 32  # for each row: its norm, bounds, label and the like
 
 
 def matmul_unit(device: Device) -> float:
-    """The relative error of a product in this space's float32 matmul.
+    """The relative error of a product in this device's float32 matmul.
 
     Settings of the whole process, such as CUPY_TF32 or PyTorch's matmul precision, make it drop bits of its input.
     """
     if device is HOST:
         return UNIT
     xp = device.xp
-    probe = device.full((256, 256), 1 + 2.0**-22, xp.float32)
+    probe = device.full((_PROBE_SIDE, _PROBE_SIDE), 1 + 2.0**-22, xp.float32)
     with full_precision(device.name, device.handle):
-        product = probe @ xp.eye(256, dtype=xp.float32, device=device.handle)
-    return UNIT if product.dtype == xp.float32 and bool(xp.all(product == probe)) else 2.0**-6
+        product = probe @ xp.eye(_PROBE_SIDE, dtype=xp.float32, device=device.handle)
+    is_exact = product.dtype == xp.float32 and bool(xp.all(product == probe))
+    return UNIT if is_exact else _COARSEST_UNIT
 
 
 @lru_cache(4)
 def _label_digits(k: int) -> np.ndarray:
-    """Ones, then the labels' digits in base 256. Its product with a 0/1 column counts the ones and names a single one.
+    """A row of ones, then a row for each digit of the labels, the highest first.
 
-    No matmul is too coarse for numbers so small.
+    Its product with a column of zeros and ones counts the ones, and spells the place of a single one.
     """
-    shifts = np.arange(max(k - 1, 1).bit_length() - 1 & -8, -1, -8)
-    return np.vstack([np.ones(k), np.arange(k) >> shifts[:, None] & 255]).astype(np.float32)
+    digits = -(-max(k - 1, 1).bit_length() // _DIGIT_BITS)
+    shifts = _DIGIT_BITS * np.arange(digits)[::-1]
+    spelled = (np.arange(k) >> shifts[:, None]) % 2**_DIGIT_BITS
+    return np.vstack([np.ones(k), spelled]).astype(np.float32)
+
+
+class Screened(NamedTuple):
+    """What a screen says of some rows. The first three are on the compute device."""
+
+    labels: Array  # 0 for a row in doubt
+    gaps: Array  # likewise
+    in_doubt: Array  # whether more than one centre may be the row's nearest
+    contenders: Array  # which those are, as `Scorer.contenders_by_row` takes them
+
+
+class _Scores(NamedTuple):
+    values: Array  # centres by rows; a lower bound on the cost, less the row's offset
+    offsets: Array
+    norms: Array  # each row's cost at the origin
+    margins: Array  # see `screen`
 
 
 class Scorer:
@@ -47,107 +72,137 @@ class Scorer:
     def __init__(
         self, block: Block, centers: Array, screen: Screen, metric: Metric, unit: float, discounts: Array | None = None
     ) -> None:
-        self.centers, self.discounts = centers, discounts
-        self.block, self.screen, self.metric = block, screen, metric
-        self.device = device = block.device
-        self.work = device.compute_device
         k, d = centers.shape
-        self.rows_at_once = max(64, 2 * device.slab_cells // max(k, d // 2, 32))
-        self._narrows_on_device = screen.narrow and block.factors is None
+        self.block, self.screen, self.metric = block, screen, metric
+        self.centers, self.discounts = centers, discounts
+        self.device = device = block.device
+        self.compute_device = device.compute_device
+        cells_per_row = max(k, d // 2, _CELLS_BESIDE_SCORES)
+        self.rows_at_once = max(_LEAST_ROWS_AT_ONCE, 2 * device.slab_cells // cells_per_row)  # float32 is half as wide
+        self._scales_in_float32 = screen.narrow and block.factors is None
         self._origin = device.put(screen.origin.astype(np.float32))
         self._digits = device.put(_label_digits(k))
-        self._zero, self._most = (device.put(np.array([each], np.float32)) for each in (0, _FAR / 2))
-        self._adds_floors = d <= _NARROW and not device.on_accelerator  # With a row of ones, the matmul can.
-        self.kappa = 0.0
-        images = (centers * screen.scale - screen.origin).astype(np.float32)
-        if metric.p == 2:
-            wide = unit > UNIT and device.widest_float == device.xp.float64  # No setting degrades a float64 matmul.
-            self.kappa = dot_error(d, UNIT if wide else unit)
-            floors = np.sum(images * images, axis=1, keepdims=True) * np.float32(1 - self.kappa)
-            self._floors = device.put(floors)
-            images = np.hstack([images * -2, floors]) if self._adds_floors else images * -2
-            images = images.astype(np.float64) if wide else images
-        self._center_images = device.put(images)
+        self._zero = device.put(np.zeros(1, np.float32))
+        self._highest_ceiling = device.put(np.full(1, _FAR / 2, np.float32))
+        self._matmul_adds_floors = d <= _NARROW and not device.on_accelerator  # by a row of ones
+        self.kappa = 0.0  # the error of the expansion, which is used for p = 2 alone
+        scaled = (centers * screen.scale - screen.origin).astype(np.float32)
+        self._factors = device.put(self._expand(scaled, unit) if metric.p == 2 else scaled)
 
-    @cached_property
-    def placed_centers(self) -> Array:
-        """The centres in the workspace."""
-        return self.work.put(self.centers)
+    def _expand(self, scaled: np.ndarray, unit: float) -> np.ndarray:
+        """Prepare |c|^2 - 2 y.c. Returns the centres' side of the product."""
+        in_float64 = unit > UNIT and self.device.widest_float == self.device.xp.float64  # No setting degrades that.
+        self.kappa = dot_error(scaled.shape[1], UNIT if in_float64 else unit)
+        floors = np.sum(scaled * scaled, axis=1, keepdims=True) * np.float32(1 - self.kappa)
+        self._floors = self.device.put(floors)
+        factors = np.hstack([scaled * -2, floors]) if self._matmul_adds_floors else scaled * -2
+        return factors.astype(np.float64) if in_float64 else factors
 
     @np.errstate(over="ignore", under="ignore")  # An infinite ceiling puts every centre in doubt, as it should.
-    def nearest(self, rows: Array, barred: Array | None) -> tuple[Array, Array, Array, Array]:
-        """Labels, leads, which rows are in doubt, and the centres that may be nearest, as `by_row` takes them."""
+    def screen_rows(self, rows: Array, excluded: Array | None) -> Screened:
+        """Screen the rows at these indices. `excluded` has a centre for each of them, which it may not take."""
         xp, slack, metric = self.device.xp, self.screen.slack, self.metric
-        scores, norms, margin = self._scores(rows)
-        offset = norms * (1 - self.kappa) if self.kappa else 0.0
-        if self.discounts is not None:  # A discount shrinks a score's error along with it.
-            scores = (scores + offset) * self.device.put(self.discounts, xp.float32)[:, None] - offset
-        if barred is not None:
-            is_barred = self.device.arange(0, scores.shape[0])[:, None] == self.device.padded(barred)
-            scores += xp.astype(is_barred, xp.float32) * _FAR
-        cost = xp.min(scores, axis=0) + offset
-        if self.kappa:  # Undo the lowering twice, with |c|^2 <= 2 |y|^2 + 2 cost for the unknown centre.
-            cost = (xp.abs(cost) + 6 * self.kappa * norms) * (1 / max(1 - 4 * self.kappa, UNIT))
-        upper = upper_distance(cost, margin, slack, metric)
-        contenders = scores <= xp.minimum(cost_to_beat(upper, margin, slack, metric), self._most) - offset
-        marked = xp.astype(contenders, xp.float32)
-        with full_precision(self.device.name, self.device.handle):
-            counted = self._digits @ marked
-        doubtful, labels = counted[0, :] > 1, counted[1, :]
-        for place in range(2, counted.shape[0]):
-            labels = labels * 256 + counted[place, :]
-        labels = xp.astype(xp.where(doubtful, self._zero, labels), xp.int32)
-        marked *= _FAR
-        marked += scores
-        second = xp.maximum(xp.min(marked, axis=0) + offset, self._zero)
-        gaps = xp.where(doubtful, self._zero, lower_distance(second, margin, slack, metric) - upper)
-        labels, gaps, doubtful = (self._fetch(each, rows.shape[0]) for each in (labels, gaps, doubtful))
-        return labels, gaps, doubtful, contenders
+        scores = self._scores(rows)
+        values = self._priced(scores, excluded)
 
-    def by_row(self, contenders: Array, places: Array) -> Array:
-        """The contenders for some of the rows, in the workspace: rows by centres."""
-        return self._fetch(self.device.xp.take(contenders, self.device.padded(places), axis=1).T, places.shape[0])
+        upper = upper_distance(self._upper_cost(values, scores), scores.margins, slack, metric)
+        ceilings = xp.minimum(cost_to_beat(upper, scores.margins, slack, metric), self._highest_ceiling)
+        contenders = values <= ceilings - scores.offsets
+        marked = xp.astype(contenders, xp.float32)
+        labels, in_doubt = self._sole_contenders(marked)
+
+        marked *= _FAR
+        marked += values
+        second = xp.maximum(xp.min(marked, axis=0) + scores.offsets, self._zero)
+        gaps = xp.where(in_doubt, self._zero, lower_distance(second, scores.margins, slack, metric) - upper)
+        labels, gaps, in_doubt = (self._fetch(each, length(rows)) for each in (labels, gaps, in_doubt))
+        return Screened(labels, gaps, in_doubt, contenders)
+
+    def contenders_by_row(self, screened: Screened, places: Array) -> Array:
+        """The contenders for some of the screened rows, on the compute device: rows by centres."""
+        some = self.device.xp.take(screened.contenders, self.device.padded(places), axis=1)
+        return self._fetch(some.T, length(places))
 
     @np.errstate(over="ignore", under="ignore")
-    def within(self, rows: Array, costs: Array) -> Array:
+    def may_cost_less(self, rows: Array, costs: Array) -> Array:
         """Centres by rows: whether the reference cost may be below the row's in `costs`."""
-        scores, norms, margin = self._scores(rows)
-        reach = self.work.xp.astype(self.metric.root(costs) * self.screen.scale, self.work.xp.float32)
-        ceiling = cost_to_beat(self.device.padded(reach), margin, self.screen.slack, self.metric)
-        offset = norms * (1 - self.kappa) if self.kappa else 0.0
-        return self.work.put(scores <= ceiling - offset)[:, : rows.shape[0]]
+        xp, scores = self.compute_device.xp, self._scores(rows)
+        distances = xp.astype(self.metric.root(costs) * self.screen.scale, xp.float32)
+        ceilings = cost_to_beat(self.device.padded(distances), scores.margins, self.screen.slack, self.metric)
+        return self.compute_device.put(scores.values <= ceilings - scores.offsets)[:, : length(rows)]
 
-    def _images(self, rows: Array) -> Array:
+    def _priced(self, scores: _Scores, excluded: Array | None) -> Array:
+        """The scores with their discounts, and far above all others where a centre is no candidate."""
+        xp, values = self.device.xp, scores.values
+        if self.discounts is not None:  # A discount shrinks a score's error along with it.
+            discounts = self.device.put(self.discounts, xp.float32)[:, None]
+            values = (values + scores.offsets) * discounts - scores.offsets
+        if excluded is not None:
+            is_excluded = self.device.arange(0, length(values))[:, None] == self.device.padded(excluded)
+            values += xp.astype(is_excluded, xp.float32) * _FAR
+        return values
+
+    def _upper_cost(self, values: Array, scores: _Scores) -> Array:
+        """An upper bound on each row's cost at its best centre."""
+        xp = self.device.xp
+        least = xp.min(values, axis=0) + scores.offsets
+        if not self.kappa:
+            return least
+        # Undo the lowering twice, with |c|^2 <= 2 |y|^2 + 2 cost for the unknown centre.
+        return (xp.abs(least) + 6 * self.kappa * scores.norms) * (1 / max(1 - 4 * self.kappa, UNIT))
+
+    def _sole_contenders(self, marked: Array) -> tuple[Array, Array]:
+        """Each row's label, and whether it has several contenders. One matmul is far quicker than an argmax."""
+        xp = self.device.xp
+        with full_precision(self.device.name, self.device.handle):
+            counted = self._digits @ marked
+        in_doubt = counted[0, :] > 1
+        labels = counted[1, :]
+        for place in range(2, length(counted)):
+            labels = labels * 2**_DIGIT_BITS + counted[place, :]
+        return xp.astype(xp.where(in_doubt, self._zero, labels), xp.int32), in_doubt
+
+    def _scaled_rows(self, rows: Array) -> Array:
         """Columns by rows."""
-        block, screen, on_device = self.block, self.screen, self._narrows_on_device
-        values = (block.raw(self.device.padded(rows)) if on_device else block.read(rows)).T
+        block, compute = self.block, self.compute_device
+        if self._scales_in_float32:
+            values, origin = block.cells.tile(self.device.padded(rows)).T, self._origin
+        else:
+            values, origin = block.compared_tile(rows).T, compute.put(self.screen.origin)
         if isinstance(values, np.ndarray) and (len(values) <= _NARROW or not self.kappa):
             values = np.ascontiguousarray(values)  # NumPy is slow along a short axis, and across a long one.
-        values *= screen.scale  # Picking the rows made a copy.
-        values -= (self._origin if on_device else self.work.put(screen.origin))[:, None]
-        if on_device:
+        values *= self.screen.scale  # Picking the rows made a copy.
+        values -= origin[:, None]
+        if self._scales_in_float32:
             return values
-        values = self.work.xp.astype(values, self.work.xp.float32)
-        return values if self.work is self.device else self.device.padded(values.T).T
+        values = compute.xp.astype(values, compute.xp.float32)
+        return values if compute is self.device else self.device.padded(values.T).T
 
-    def _scores(self, rows: Array) -> tuple[Array, Array, Array]:
-        """Scores, the rows' own costs at the origin, and their margins."""
-        xp, slack, metric, images = self.device.xp, self.screen.slack, self.metric, self._images(rows)
-        d, centers = images.shape[0], self._center_images
+    def _scores(self, rows: Array) -> _Scores:
+        metric, slack, scaled = self.metric, self.screen.slack, self._scaled_rows(rows)
         if self.kappa:
-            uses_blas = d > _NARROW and self.device is HOST
-            norms = (xp.vecdot(images.T, images.T) if uses_blas else xp.sum(images * images, axis=0)) + d * TINY
-            if self._adds_floors:
-                images = xp.concat([images, xp.ones_like(images[:1, :])], axis=0)
-            with full_precision(self.device.name, self.device.handle):
-                scores = xp.astype(centers @ xp.astype(images, centers.dtype, copy=False), xp.float32, copy=False)
-            if not self._adds_floors:
-                scores += self._floors
+            values, norms = self._expanded_scores(scaled)
+            offsets = norms * (1 - self.kappa)
         else:
-            norms = xp.sum(metric.term(images), axis=0)
-            scores = sum(metric.term(images[f, :] - centers[:, f : f + 1]) for f in range(d))
-        return scores, norms, metric.root(norms) * slack.per_norm + slack.absolute
+            norms = self.device.xp.sum(metric.term(scaled), axis=0)
+            values = sum(metric.term(scaled[f, :] - self._factors[:, f : f + 1]) for f in range(length(scaled)))
+            offsets = 0.0
+        return _Scores(values, offsets, norms, metric.root(norms) * slack.per_norm + slack.absolute)
 
-    def _fetch(self, array: Array, m: int) -> Array:
-        """The first `m` rows of a device array, writable in the workspace."""
-        return array if self.work is self.device else self.work.put(array)[:m].copy()
+    def _expanded_scores(self, scaled: Array) -> tuple[Array, Array]:
+        """|c|^2 - 2 y.c, lowered by the centre's share of the error, and |y|^2."""
+        xp, d = self.device.xp, length(scaled)
+        uses_blas = d > _NARROW and self.device is HOST
+        norms = xp.vecdot(scaled.T, scaled.T) if uses_blas else xp.sum(scaled * scaled, axis=0)
+        if self._matmul_adds_floors:
+            scaled = xp.concat([scaled, xp.ones_like(scaled[:1, :])], axis=0)
+        with full_precision(self.device.name, self.device.handle):
+            products = self._factors @ xp.astype(scaled, self._factors.dtype, copy=False)
+        values = xp.astype(products, xp.float32, copy=False)
+        if not self._matmul_adds_floors:
+            values += self._floors
+        return values, norms + d * TINY
+
+    def _fetch(self, array: Array, count: int) -> Array:
+        """The first `count` rows of an array on the rows' device, writable on the compute device."""
+        return array if self.compute_device is self.device else self.compute_device.put(array)[:count].copy()

@@ -1,1 +1,1 @@
-"""Kernels tuned for the CPU, compiled by Numba."""
+"""The tuned kernels for a CPU, compiled by Numba."""

@@ -1,23 +1,22 @@
 """How kernels are compiled: once for each metric, and cached on disk."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit, typeof, types
-from numba.extending import NativeValue, models, register_model, unbox
+from numba import njit, types
+from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
 
 from xkmeans._core.metrics import Metric
+from xkmeans._kernels.numba.numba_internals import NO_REFERENCE_COUNTS, direct_entry, load_quickly
 from xkmeans._kernels.readiness import source_digest
 
-# Kernels allocate nothing, so they need no reference counts.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | NO_REFERENCE_COUNTS
 
 at = np.uint64  # An unsigned index spares Numba its test for a negative one.
 inlined = njit(inline="always", **_OPTIONS)  # A real call would copy every array of its bundles to the stack.
-called = njit(no_cpython_wrapper=True, **_OPTIONS)  # For small functions that every kernel uses: compiled once.
+called = njit(no_cpython_wrapper=True, **_OPTIONS)  # For all other functions, as these compile sooner.
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -26,46 +25,32 @@ def kernel(function: Callable[..., Any]) -> Any:
         compiled = njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder for the cache is writable.
         return njit(**_OPTIONS)(function)
-    with suppress(AttributeError):
-        compiled._cache.load_overload = partial(_load, compiled._cache._load_overload)
+    load_quickly(compiled)
     return compiled
 
 
-def _load(read: Callable[..., Any], wanted: tuple[Any, ...], context: Any) -> Any:
-    """Read from the cache, without Numba's imports of all that it can compile, and SciPy, which no kernel uses.
+class EntryPoints(dict[Any, Callable[..., Any]]):
+    """For each kernel, the quickest way to call it. That does not look at the types of the arguments, so the caller
+    must keep one of these for each combination that it can pass: see `entry_points`."""
 
-    Two processes that compile at once can be given the same file name, so a file may hold code for other types.
-    """
-    found = read(wanted, context)
-    return found if found is not None and found.signature.args == wanted else None
-
-
-class EntryPoints(dict[Any, Callable[..., None]]):
-    """For each kernel, a way to call it without Numba's look at every argument, which outlasts a small pass.
-
-    The caller must keep one of these for each combination of types that it can pass.
-    """
-
-    def __missing__(self, kernel: Any) -> Callable[..., None]:
-        def first_call(*arguments: Any) -> None:
-            self[kernel] = kernel.compile(tuple(map(typeof, arguments)))
-            self[kernel](*arguments)
+    def __missing__(self, kernel: Any) -> Callable[..., Any]:
+        def first_call(*arguments: Any) -> Any:
+            self[kernel] = direct_entry(kernel, arguments)
+            return self[kernel](*arguments)
 
         return first_call
 
 
-class _KindType(types.Dummy):
+@cache
+def entry_points(*variant: object) -> EntryPoints:
+    """For one combination of the things that vary among the types of the arguments."""
+    return EntryPoints()
+
+
+class _MetricTagType(types.Dummy):
     def __init__(self, p: float) -> None:
         self.value = Metric("minkowski", p)
-        super().__init__(f"kind_{p}_{source_digest()}")
-
-
-register_model(_KindType)(models.OpaqueModel)
-
-
-@unbox(_KindType)
-def _unbox_kind(kind: Any, obj: Any, call: Any) -> Any:
-    return NativeValue(call.context.get_dummy_value())
+        super().__init__(f"metric_{p}_{source_digest()}")
 
 
 class MetricTag:
@@ -75,7 +60,18 @@ class MetricTag:
     """
 
     def __init__(self, p: float) -> None:
-        self._numba_type_ = _KindType(p)
+        self.numba_type = _MetricTagType(p)
 
 
 tag_of = cache(MetricTag)
+register_model(_MetricTagType)(models.OpaqueModel)
+
+
+@typeof_impl.register(MetricTag)
+def _type_of_tag(tag: MetricTag, context: Any) -> Any:
+    return tag.numba_type
+
+
+@unbox(_MetricTagType)
+def _unbox_tag(tag_type: Any, tag: Any, call: Any) -> Any:
+    return NativeValue(call.context.get_dummy_value())

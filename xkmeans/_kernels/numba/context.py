@@ -1,13 +1,11 @@
 """What the passes of one call share: its threads, their scratch memory, and the last block as kernels take it."""
 
-from functools import cache
-
 import numpy as np
 
-from xkmeans._core.device import Array, aligned_zeros
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import CACHE_LINE, Array, aligned_zeros, round_up
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.contract import Block, ClusterSums
-from xkmeans._kernels.numba.compiling import EntryPoints, tag_of
+from xkmeans._kernels.numba.compiling import EntryPoints, entry_points, tag_of
 from xkmeans._kernels.numba.pool import ThreadPool
 from xkmeans._kernels.numba.records import (
     NO_CENTER_DISTANCES,
@@ -19,86 +17,112 @@ from xkmeans._kernels.numba.records import (
     TileScratch,
 )
 from xkmeans._kernels.numba.target import TILE
+from xkmeans._kernels.records import ClusterSums
 from xkmeans._kernels.screen import Screen, plan_screen
 
-_SMALL_BLOCK = 1 << 14  # cells
+_SMALL_BLOCK = 1 << 14  # cells. A pass over so few takes less time than setting it up afresh.
+_MOST_PACKS = 8  # that a small block keeps; a search goes back and forth between a few numbers of centres
+_LEAST_SCRATCH_CENTERS = 32  # so that a small fit allocates once
+
+# In multiply-adds, or their like in time.
+_GENERAL_POWER_WORK = 60  # a logarithm and an exponential
+_CENTERS_IN_LOADING = 16  # Loading a row takes as long as scoring it at this many centres,
+_COLUMNS_IN_RANKING = 3  # ranking a score as long as this many more columns,
+_ROW_WORK = 200  # and its bounds this much.
 
 
 def plain(values: Array) -> np.ndarray:
     return np.ascontiguousarray(values, np.float64)
 
 
-@cache
-def entry_points(*types: object) -> EntryPoints:
-    """For one combination of the things that vary among the types of the arguments."""
-    return EntryPoints()
+def term_work(p: float) -> int:
+    """The work of one column's term of a cost."""
+    if p == 2:
+        return 1
+    return 2 * int(p).bit_length() if p % 1 == 0 else _GENERAL_POWER_WORK
 
 
-class View:
+class BlockView:
     """A block as the kernels take it. Setting that up is most of the time of a pass over a small table."""
 
     def __init__(self, block: Block, metric: Metric) -> None:
-        self.block, self.factors, self.metric = block, block.factors, metric
-        self.table = Table.of(block, scale_sums=metric.center == "auto")
-        self._types = metric.p, block.X.dtype, block.X.flags.c_contiguous, block.X.flags.f_contiguous
+        self.block, self.metric = block, metric
+        self.table = Table.of(block)
+        cells = self.table.X
+        self._variant = metric.p, cells.dtype, cells.flags.c_contiguous, cells.flags.f_contiguous
+        self._is_small = cells.size <= _SMALL_BLOCK
         self._screen: Screen | None = None
         self._packs: dict[int, tuple[Screen, PackedCenters]] = {}
 
     def compiled(self, screen: Screen | None = None) -> EntryPoints:
-        """The kernels for this block, and for a panel of that screen."""
-        return entry_points(*self._types, screen and screen.narrow)
+        """The kernels for this block, and for centres packed for that screen."""
+        return entry_points(*self._variant, None if screen is None else screen.narrow)
 
     def screen_for(self, centers: Array) -> Screen:
         """A small block keeps one screen for all centres within its range; a fresh origin would not repay its cost."""
-        if self.block.X.size > _SMALL_BLOCK or np.abs(centers).max() > self.block.largest:
+        if not self._is_small or np.abs(centers).max() > self.block.largest:
             return plan_screen(self.block, centers, self.metric)
-        self._screen = self._screen or plan_screen(self.block, centers, self.metric)
+        if self._screen is None:
+            self._screen = plan_screen(self.block, centers, self.metric)
         return self._screen
 
     def packed(self, screen: Screen, k: int) -> PackedCenters:
-        """A panel to draw `k` centres on. Whatever was drawn on it last is of no further use."""
+        """Room to pack `k` centres in. Whatever was packed in it last is of no further use."""
         if k not in self._packs or self._packs[k][0] is not screen:
-            self._packs = {} if self.block.X.size > _SMALL_BLOCK or len(self._packs) > 8 else self._packs
-            self._packs[k] = screen, PackedCenters.of(screen, k, self.block.X.shape[1])
+            if not self._is_small or len(self._packs) > _MOST_PACKS:
+                self._packs.clear()
+            self._packs[k] = screen, PackedCenters.of(screen, k, self.block.d)
         return self._packs[k][1]
 
 
 class CpuContext:
+    """One call's threads, and the memory that its passes use in turn."""
+
     def __init__(self, metric: Metric, n_threads: int) -> None:
-        self.metric, self.pool = metric, ThreadPool(tag_of(metric.p), n_threads)
-        self.term_work = 1 if metric.p == 2 else 2 * int(metric.p).bit_length() if metric.p % 1 == 0 else 60
-        self._room = 1, 32, 0  # the threads, k and d that the scratch memory serves
+        self.metric = metric
+        self.pool = ThreadPool(tag_of(metric.p), n_threads)
+        self.term_work = term_work(metric.p)
+        self._forget_memory()
+
+    def _forget_memory(self) -> None:
+        self._scratch_sizes = 1, _LEAST_SCRATCH_CENTERS, 0  # the threads, k and d that it serves
         self._scratch: tuple[TileScratch, ThreadLocals] | None = None
-        self._seen: View | None = None
-        self._spares, self._apart = NO_SUMS.spares, NO_CENTER_DISTANCES
+        self._view: BlockView | None = None
+        self._spares = NO_SUMS.spares
+        self._center_distances = NO_CENTER_DISTANCES
 
     def close(self) -> None:
         self.pool.close()
-        self._scratch, self._seen, self._spares, self._apart = None, None, NO_SUMS.spares, NO_CENTER_DISTANCES
+        self._forget_memory()
 
     def scan_work(self, k: int, d: int) -> float:
         """The work of comparing one row with `k` centres."""
-        return (k * self.term_work + 16) * (d + 3) + 200
+        return float((k * self.term_work + _CENTERS_IN_LOADING) * (d + _COLUMNS_IN_RANKING) + _ROW_WORK)
 
-    def view(self, block: Block) -> View:
-        if self._seen is None or self._seen.block is not block or self._seen.factors is not block.factors:
-            self._seen = View(block, self.metric)
-        return self._seen
+    def view(self, block: Block) -> BlockView:
+        if self._view is None or self._view.block is not block:
+            self._view = BlockView(block, self.metric)
+        return self._view
 
-    def thread_scratch(self, threads: int, k: int, d: int) -> tuple[TileScratch, ThreadLocals]:
-        had_threads, had_k, had_d = self._room
+    def scratch(self, threads: int, k: int, d: int) -> tuple[TileScratch, ThreadLocals]:
+        """Scratch memory for at least that many threads and centres."""
+        had_threads, had_k, had_d = self._scratch_sizes
         if self._scratch is None or had_threads < threads or had_k < k or had_d != d:
-            self._room = max(threads, had_threads), max(k, had_k), d
-            self._scratch = TileScratch.of(*self._room), ThreadLocals.of(*self._room[:2])
+            threads, k = max(threads, had_threads), max(k, had_k)
+            self._scratch_sizes = threads, k, d
+            self._scratch = TileScratch.of(threads, k, d), ThreadLocals.of(threads, k)
         return self._scratch
 
     def center_distances(self, k: int) -> np.ndarray:
         """Room for the distances between `k` centres. Rows of an odd number of cache lines do not evict one another."""
-        if len(self._apart) != k:
-            self._apart = aligned_zeros((k, (k + -k % TILE) | 16), np.float32)
-        return self._apart
+        if len(self._center_distances) != k:
+            one_line = CACHE_LINE // np.float32().itemsize
+            self._center_distances = aligned_zeros((k, round_up(k, TILE) | one_line), np.float32)
+        return self._center_distances
 
-    def sums(self, threads: int, tally: ClusterSums) -> Sums:
-        if threads > 1 and (len(self._spares) < threads - 1 or self._spares.shape[1:] != tally.table.shape):
-            self._spares = aligned_zeros((threads - 1, *tally.table.shape))
-        return Sums(tally.table, self._spares, *tally.layout.arrays, tally.layout.weights_at)
+    def sums(self, threads: int, sums: ClusterSums) -> Sums:
+        """The sums as kernels take them, with a spare table for each thread but the first."""
+        table, layout = sums.table, sums.layout
+        if threads > 1 and (len(self._spares) < threads - 1 or self._spares.shape[1:] != table.shape):
+            self._spares = aligned_zeros((threads - 1, *table.shape))
+        return Sums(table, self._spares, *layout.grid_arrays, layout.weights_at, layout.unit_rows)

@@ -4,193 +4,216 @@ import math
 
 import numpy as np
 
-from xkmeans._core.device import HOST, Array, aligned_zeros, to_host
+from xkmeans._core.blocks import Block, RowIndex
+from xkmeans._core.device import CACHE_LINE, HOST, Array, aligned_zeros, round_up, to_host
 from xkmeans._core.exact_sums import POSITIONS, Total
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
-from xkmeans._kernels.contract import (
-    SUM_LANES,
-    Block,
-    ClusterSums,
-    Pivots,
-    PivotStats,
-    StepPlan,
-    StepsTaken,
-    add_pivot_stats,
-    blank_pivot_table,
-    most_listed,
-)
-from xkmeans._kernels.numba import centers as prepare
 from xkmeans._kernels.numba import pairs, passes, sweep, vectors
-from xkmeans._kernels.numba import pivots as balance
-from xkmeans._kernels.numba.compiling import EntryPoints
-from xkmeans._kernels.numba.context import CpuContext, entry_points, plain
+from xkmeans._kernels.numba.centers import pack_centers
+from xkmeans._kernels.numba.compiling import EntryPoints, entry_points
+from xkmeans._kernels.numba.context import CpuContext, plain
+from xkmeans._kernels.numba.descent import CENTERS_PER_CLAIM
+from xkmeans._kernels.numba.pivots import weigh
 from xkmeans._kernels.numba.records import (
     CHUNK,
     NO_BEST_TWO,
     NO_CENTER_DISTANCES,
+    NO_CENTERS,
     NO_SUMS,
     NOTHING,
     Bounds,
     PackedCenters,
-    Table,
     frozen,
 )
-from xkmeans._kernels.numba.steps import Assigner
-from xkmeans._kernels.numba.tactics import first_form
+from xkmeans._kernels.numba.steps import PACKING_WORK, Stepper
+from xkmeans._kernels.numba.tactics import first_form, plain_tactics
 from xkmeans._kernels.numba.target import TILE
+from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats, blank_pivot_table, most_listed
 from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.records import (
+    CLUSTER_FACTS,
+    SUM_LANES,
+    AssignmentState,
+    ClusterSums,
+    Extent,
+    Query,
+    StepPlan,
+    StepsTaken,
+)
 
 _NO_ROWS = np.empty(0, np.int64)
-_NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty((0, 3)))
+_NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty((0, CLUSTER_FACTS)))
+_GUARD = 2 * CACHE_LINE  # bytes that keep what two threads write apart
+
+# What one item of a pass takes, in multiply-adds of the screen or their like in time. These only decide on threads.
+_EXTENT_WORK = 8  # a cell, which must come from memory
+_TERM_WORK, _COST_WORK = 16, 100  # a term of a reference cost, and a cost besides its terms
+_PULL_WORK, _PULL_COLUMNS = 32, 8  # a cell's pull on its pivot, and a row besides its cells, in columns
+_DISTANCE_WORK = 4  # a float64 distance, for each multiply-add of a score
+_TOTAL_WORK, _DRAW_WORK, _RENAME_WORK = 64, 128, 32  # a value, a row, and a label
+# Items that a thread claims at a time, each some microseconds' worth.
+_CELLS_PER_CLAIM, _COSTS_PER_CLAIM, _LABELS_PER_CLAIM = 1 << 16, CHUNK // 4, 16 * CHUNK
+_TILES_PER_CLAIM, _PAIRED_ROWS_PER_CLAIM = 16, 4 * pairs.ROWS
 
 
-class NumbaKernels:
+class NumbaKernels(ArrayApiKernels):
     name = "numba"
-    centers_device = HOST
 
     def __init__(self, metric: Metric, n_threads: int) -> None:
-        self.metric, self.context = metric, CpuContext(metric, n_threads)
+        super().__init__(metric, HOST)
+        self.context = CpuContext(metric, n_threads)
         self.pool = self.context.pool
-        self.assigner: Assigner | None = None
+        self.stepper: Stepper | None = None  # that of the last assignment
         self._compiled = entry_points(metric.p)  # the kernels that take no table
 
     def close(self) -> None:
         self.context.close()
-        self.assigner = None
+        self.stepper = None
 
-    def extent(self, block: Block) -> tuple[float, float]:
-        X = block.X
+    def extent(self, block: Block) -> Extent:
+        """Magnitudes order as their bits do, so the cells are read as unsigned integers."""
+        X = block.cells.array
         if not X.flags.forc:
-            return ArrayApiKernels(self.metric, HOST).extent(block)
+            return super().extent(block)
         cells = frozen(X.reshape(-1, order="A").view(f"u{X.itemsize}"))
-        threads = self.pool.threads_for(work := 8 * cells.size)
-        ones = 256**X.itemsize - 1
-        found = np.zeros((threads, 128 // X.itemsize), cells.dtype)
-        found[:, 1] = ones
-        unsigned = cells.dtype.type(ones >> (X.dtype.kind == "f"))
-        find_extent = entry_points(self.metric.p, X.itemsize)[passes.find_extent]
-        self.pool.run(find_extent, threads, cells.size, 1 << 16, work, cells, unsigned, found)
+        all_bits = 256**X.itemsize - 1
+        magnitude_bits = cells.dtype.type(all_bits >> 1 if X.dtype.kind == "f" else all_bits)
+        share = self.pool.share(cells.size, _CELLS_PER_CLAIM, _EXTENT_WORK * cells.size)
+        found = np.zeros((share.threads, _GUARD // X.itemsize), cells.dtype)
+        found[:, 1] = all_bits
+        self.pool.run(entry_points(self.metric.p, X.itemsize)[passes.find_extent], share, cells, magnitude_bits, found)
         highs, lows = found[:, :2].T.tolist()
-        largest, smallest = np.array([max(highs), min(lows) + 1 & ones], cells.dtype).view(X.dtype).tolist()
-        return float(largest), float(smallest) or math.inf
+        ends = np.array([max(highs), (min(lows) + 1) & all_bits], cells.dtype)
+        largest, smallest = ends.view(X.dtype).tolist()
+        return Extent(float(largest), float(smallest) or math.inf)
 
     def positions(self, centers: Array) -> Array:
         return self.metric.positions(plain(to_host(centers)), np)
 
-    def nearest(self, block: Block, centers: Array) -> Array:
-        return self._best(block, centers, np.zeros(block.n, np.int32), NOTHING)
-
-    def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
-        return self._best(block, centers, np.array(labels, np.int32), np.array(discounts, np.float64))
-
-    def _best(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
-        (k, d), centers = centers.shape, plain(centers)
-        form, table, packed, compiled = self._prepare(block, centers, discounts)
-        bounds = Bounds(labels, *_NO_BOUNDS[1:])
-        threads = self.pool.threads_for(work := block.n * self.context.scan_work(k, d))
-        given, thread_scratch = (
-            (form, table, centers, packed, NO_CENTER_DISTANCES, NO_BEST_TWO),
-            self.context.thread_scratch(threads, k, d),
-        )
-        self.pool.run(compiled[sweep.sweep], threads, block.n, CHUNK, work, *given, bounds, *thread_scratch, NO_SUMS)
+    def nearest(self, block: Block, query: Query) -> Array:
+        centers, (k, d) = plain(query.centers), query.centers.shape
+        labels = np.zeros(block.n, np.int32) if query.excluded is None else np.array(query.excluded, np.int32)
+        tactics, packed, compiled = self._packed(block, centers)
+        if query.discounts is not None:
+            packed = packed._replace(discounts=np.array(query.discounts, np.float64))
+        share = self.pool.share(block.n, CHUNK, block.n * self.context.scan_work(k, d))
+        given = tactics, self.context.view(block).table, centers, packed, NO_CENTER_DISTANCES, NO_BEST_TWO
+        scratch = self.context.scratch(share.threads, k, d)
+        self.pool.run(compiled[sweep.sweep], share, *given, _NO_BOUNDS._replace(labels=labels), *scratch, NO_SUMS)
         return labels
 
-    def assign(self, block: Block, centers: Array, tally: ClusterSums) -> None:
-        if self.assigner is None or not self.assigner.serves(block):
-            self.assigner = None  # Frees its memory first.
-            self.assigner = Assigner(self.context, block, plain(centers))
-        self.assigner.assign(plain(centers), tally)
+    def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
+        self._stepper_for(block, state, sums).assign(centers, sums)
 
-    def descend(self, block: Block, tally: ClusterSums, start: StepsTaken, step_plan: StepPlan) -> StepsTaken | None:
-        return None
+    def descend(
+        self, block: Block, state: AssignmentState, sums: ClusterSums, start: StepsTaken, plan: StepPlan
+    ) -> StepsTaken:
+        return self._stepper_for(block, state, sums).descend(start, plan)
 
-    def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
-        view, d, costs = self.context.view(block), centers.shape[1], np.empty(len(labels))
-        rows = (_NO_ROWS, which.start) if isinstance(which, slice) else (np.ascontiguousarray(which, np.int64), 0)
-        threads = self.pool.threads_for(work := len(labels) * (16 * d * self.context.term_work + 100))
-        arguments = view.table, rows, plain(centers), np.ascontiguousarray(labels, np.int32)
-        find_costs, scratches = view.compiled()[passes.find_costs], self.context.thread_scratch(threads, 1, d)[0]
-        self.pool.run(find_costs, threads, len(labels), CHUNK // 4, work, *arguments, scratches, costs)
+    def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
+        view, count, d = self.context.view(block), len(labels), centers.shape[1]
+        which = (_NO_ROWS, rows.start) if isinstance(rows, slice) else (np.ascontiguousarray(rows, np.int64), 0)
+        work = count * (_TERM_WORK * d * self.context.term_work + _COST_WORK)
+        share = self.pool.share(count, _COSTS_PER_CLAIM, work)
+        scratches, _ = self.context.scratch(share.threads, 1, d)
+        given = view.table, which, plain(centers), np.ascontiguousarray(labels, np.int32)
+        costs = np.empty(count)
+        self.pool.run(view.compiled()[passes.find_costs], share, *given, scratches, costs)
         return costs
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
-        threads = self.pool.threads_for(work := 64 * len(values))
-        sums = np.zeros((threads, POSITIONS), np.int64)
-        arguments = frozen(plain(values)), frozen(NOTHING if weights is None else plain(weights)), sums
-        self.pool.run(self._compiled[vectors.add_digits], threads, len(values), CHUNK, work, *arguments)
-        return Total.of_vector(sums.sum(axis=0))
+        share = self.pool.share(len(values), CHUNK, _TOTAL_WORK * len(values))
+        digits = np.zeros((share.threads, POSITIONS), np.int64)
+        given = frozen(plain(values)), frozen(NOTHING if weights is None else plain(weights))
+        self.pool.run(self._compiled[vectors.add_digits], share, *given, digits)
+        return Total.of_vector(digits[0] if share.threads == 1 else digits.sum(axis=0))
 
     def drawn(self, sample: PoissonSample) -> Array:
-        n, arrays = len(sample.costs), (sample.rates, sample.labels, sample.costs, sample.weights)
-        threads, kept = self.pool.threads_for(work := 128 * n), np.empty(n, np.bool_)
-        arguments = sample.first, sample.by_cost, *(frozen(np.ascontiguousarray(each)) for each in arrays), kept
-        self.pool.run(vectors.draw, threads, n, CHUNK, work, *arguments)
-        return np.flatnonzero(kept)
+        n = len(sample.costs)
+        given = (
+            frozen(np.ascontiguousarray(each)) for each in (sample.rates, sample.labels, sample.costs, sample.weights)
+        )
+        is_kept = np.empty(n, np.bool_)
+        self.pool.run(
+            vectors.draw, self.pool.share(n, CHUNK, _DRAW_WORK * n), sample.first, sample.by_cost, *given, is_kept
+        )
+        return np.flatnonzero(is_kept)
 
     def rename(self, labels: Array, names: Array) -> None:
-        threads = self.pool.threads_for(work := 32 * len(labels))
-        self.pool.run(self._compiled[vectors.rename], threads, len(labels), 16 * CHUNK, work, labels, names)
+        share = self.pool.share(len(labels), _LABELS_PER_CLAIM, _RENAME_WORK * len(labels))
+        self.pool.run(self._compiled[vectors.rename], share, labels, names)
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         k, d = centers.shape
-        form, table, packed, compiled = self._prepare(block, plain(centers))
-        flags = np.empty((k, -(-block.n // TILE)), np.uint32)
-        threads = self.pool.threads_for(work := block.n * self.context.scan_work(k, d))
-        arguments = form, table, plain(costs), packed, self.context.thread_scratch(threads, k, d)[0], flags
-        self.pool.run(compiled[passes.flag_closer], threads, flags.shape[1], 16, work, *arguments)
+        tactics, packed, compiled = self._packed(block, plain(centers))
+        tiles = math.ceil(block.n / TILE)
+        share = self.pool.share(tiles, _TILES_PER_CLAIM, block.n * self.context.scan_work(k, d))
+        scratches, _ = self.context.scratch(share.threads, k, d)
+        given = int(tactics["form"][0]), self.context.view(block).table, plain(costs), packed
+        flags = np.empty((k, tiles), np.uint32)
+        self.pool.run(compiled[passes.flag_closer], share, *given, scratches, flags)
         count = int(np.bitwise_count(flags).sum())
-        owners, rows = np.empty(count, np.int32), np.empty(count, np.int64)
-        self._compiled[passes.list_flags](self.pool.tag, flags, owners, rows)
-        return owners, rows
+        labels, rows = np.empty(count, np.int32), np.empty(count, np.int64)
+        self._compiled[passes.list_flags](self.pool.tag, flags, labels, rows)
+        return labels, rows
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
-        out = np.empty((block.n, len(centers)), dtype)
-        self._all_pairs(block, pairs.spans_of(centers), NOTHING, _NO_ROWS, out)
-        return out
+        distances = np.empty((block.n, len(centers)), dtype)
+        self._all_pairs(block, pairs.spans_of(centers), NOTHING, _NO_ROWS, distances)
+        return distances
 
     def distance_sums(self, block: Block, others: Array, weights: Array, edges: list[int]) -> Array:
-        out = np.zeros((block.n, len(edges) - 1))
-        self._all_pairs(block, *pairs.runs_of(others, weights, np.array(edges)), out)
-        return out
+        sums = np.zeros((block.n, len(edges) - 1))
+        self._all_pairs(block, *pairs.runs_of(others, weights, np.array(edges)), sums)
+        return sums
 
-    def balance(self, block: Block, probe: Pivots) -> PivotStats:
-        (k, d), p = probe.pivots.shape, self.metric.p
-        threads = self.pool.threads_for(work := block.n * 32 * (d + 8) * self.context.term_work)
-        sums, weights = _by_cluster(blank_pivot_table(k, d, p), threads), np.zeros((threads, k + 16))
-        room = most_listed(block) if probe.reach.any() else 0
-        lists, counts = np.empty((threads, room, 3)), np.zeros((threads, 16), np.int64)
-        trial = _by_cluster(np.stack(probe[:3]), 1)[0]
-        given = self.context.view(block).table, block.marked.labels, trial, probe.weight_units
-        self.pool.run(balance.weigh, threads, block.n, CHUNK, work, *given, sums, weights, lists, counts)
-        parts = [
-            PivotStats(sums[at].swapaxes(0, 1)[:, :, :d], weights[at, :k], lists[at, :count] if count <= room else None)
-            for at, count in enumerate(counts[:, 0].tolist())
-        ]
-        return add_pivot_stats(parts, p)
+    def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
+        (k, d), p = pivots.values.shape, self.metric.p
+        share = self.pool.share(block.n, CHUNK, block.n * _PULL_WORK * (d + _PULL_COLUMNS) * self.context.term_work)
+        guard = _GUARD // 8
+        room = most_listed(block) if pivots.windows.any() else 0
+        tables = _by_cluster(blank_pivot_table(k, d, p), share.threads)
+        weights = np.zeros((share.threads, k + guard))
+        lists = np.empty((share.threads, room, 3))
+        counts = np.zeros((share.threads, guard), np.int64)
+        guesses = _by_cluster(np.stack([pivots.values, pivots.units, pivots.windows]), 1)[0]
+        given = self.context.view(block).table, labels, guesses, pivots.weight_units
+        self.pool.run(weigh, share, *given, tables, weights, lists, counts)
+
+        def found_by(thread: int) -> PivotStats:
+            count = counts[thread, 0]
+            listed = lists[thread, :count] if count <= room else None
+            return PivotStats(tables[thread].swapaxes(0, 1)[:, :, :d], weights[thread, :k], listed)
+
+        return add_pivot_stats([found_by(thread) for thread in range(share.threads)], p)
+
+    def _stepper_for(self, block: Block, state: AssignmentState, sums: ClusterSums) -> Stepper:
+        if self.stepper is None or not self.stepper.serves(block, state, sums):
+            self.stepper = None  # Frees its memory first.
+            self.stepper = Stepper(self.context, block, state, sums)
+        return self.stepper
 
     def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
-        table, d = self.context.view(block).table, block.X.shape[1]
-        threads = self.pool.threads_for(work := block.n * 4 * self.context.scan_work(len(spans) * pairs.SPAN, d))
-        arguments = table, spans, weights, runs, self.metric.unit_rows, pairs.scratch_for(threads, d), out
-        self.pool.run(pairs.all_pairs, threads, block.n, 4 * pairs.ROWS, work, *arguments)
+        work = block.n * _DISTANCE_WORK * self.context.scan_work(len(spans) * pairs.SPAN, block.d)
+        share = self.pool.share(block.n, _PAIRED_ROWS_PER_CLAIM, work)
+        given = self.context.view(block).table, spans, weights, runs, self.metric.unit_rows
+        self.pool.run(pairs.all_pairs, share, *given, pairs.scratch_for(share.threads, block.d), out)
 
-    def _prepare(
-        self, block: Block, centers: Array, discounts: Array = NOTHING
-    ) -> tuple[int, Table, PackedCenters, EntryPoints]:
-        """What a single pass needs."""
-        form, view = first_form(self.metric.p, *centers.shape), self.context.view(block)
-        screen = view.screen_for(centers)
-        packed = PackedCenters(*view.packed(screen, len(centers))[:-1], discounts)
-        compiled = view.compiled(screen)
-        compiled[prepare.pack_centers](self.pool.tag, centers, form, packed)
-        return form, view.table, packed, compiled
+    def _packed(self, block: Block, centers: np.ndarray) -> tuple[np.ndarray, PackedCenters, EntryPoints]:
+        """For a single pass: its tactics, the centres packed for them, and the kernels that take those."""
+        (k, d), view = centers.shape, self.context.view(block)
+        tactics, screen = plain_tactics(first_form(self.metric.p, k, d)), view.screen_for(centers)
+        packed, compiled = view.packed(screen, k), view.compiled(screen)
+        share = self.pool.share(k, CENTERS_PER_CLAIM, PACKING_WORK * k * d)
+        self.pool.run(compiled[pack_centers], share, tactics, centers, NO_CENTERS, packed, _NO_BOUNDS.shifts)
+        return tactics, packed, compiled
 
 
 def _by_cluster(planes: np.ndarray, copies: int) -> np.ndarray:
     """Arrays of (k, d) laid out as (copies, k, planes, d), with d padded to whole vectors."""
     count, k, d = planes.shape
-    result = aligned_zeros((copies, k, count, d + -d % SUM_LANES))
+    result = aligned_zeros((copies, k, count, round_up(d, SUM_LANES)))
     result[..., :d] = planes.swapaxes(0, 1)
     return result
 

@@ -6,17 +6,17 @@ import numpy as np
 from numba import types
 
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.contract import SUM_LANES
 from xkmeans._kernels.hamerly import ROUND_UP
 from xkmeans._kernels.numba.compiling import MetricTag, at, inlined, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
-from xkmeans._kernels.numba.records import GAIN, GAIN_ERROR, MOVED, RADIUS, TOP, Sums, Table, ThreadLocals
+from xkmeans._kernels.numba.records import GAIN, GAIN_ERROR, MOVED, Sums, Table, ThreadLocals
 from xkmeans._kernels.numba.rows import load_part, row_factor
-from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, most, steps, when
+from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, most, steps, when, where
+from xkmeans._kernels.records import RADIUS, SUM_LANES, TOP
 
 
 def _transfer(value: Value, grid: Memory, stride: Any, source: Memory, target: Memory, has_source: Value) -> None:
-    """Split a value on the grid, as `exact.split` does, and move its parts, which are `stride` apart."""
+    """Split a value on the grid, as `exact_sums.split` does, and move its parts, which are `stride` apart."""
     rest = Variable(value)
     for limb in steps(0, grid.size):
         part = (rest.value + grid[limb]) - grid[limb]
@@ -28,20 +28,23 @@ def _transfer(value: Value, grid: Memory, stride: Any, source: Memory, target: M
 
 @emitted(types.float64)
 def _move_sums(
-    metric: Metric, table: Any, centers: Memory, sums: Any, tally: Memory, row: Value, old: Value, new: Value
+    metric: Metric, table: Any, centers: Memory, sums: Any, own_sums: Memory, row: Value, old: Value, new: Value
 ) -> Value:
     """Move a row from the cluster `old`, unless that is -1, to `new`. Returns how much less it costs there."""
-    d, width, has_source = table.X.shape[1], sums.table.shape[1], old > -1
-    old, stride = most(old, 0), (d + (SUM_LANES - 1)) & -SUM_LANES
-    source, target = tally + old * width, tally + new * width
+    d, width = table.X.shape[1], sums.table.shape[1]
+    stride = (d + (SUM_LANES - 1)) & -SUM_LANES
+    has_source = old > -1
+    old = most(old, 0)
+    source, target = own_sums + old * width, own_sums + new * width
     weight, factor = row_factor(table.weights, row), row_factor(table.factors, row)
-    multiplier = weight * row_factor(table.sum_factors, row)
+    multiplier = where(sums.unit_rows, weight * factor, weight)
     gain = Variable(constant(0.0, F64, SUM_LANES))
     for first in steps(0, d, SUM_LANES):
         cells = load_part(table.X, row, first, SUM_LANES)
         _transfer(cells * multiplier, sums.grid, stride, source + first, target + first, has_source)
         with when(has_source):
-            before, after = (metric.term(cells * factor - load_part(centers, j, first, SUM_LANES)) for j in (old, new))
+            before = metric.term(cells * factor - load_part(centers, old, first, SUM_LANES))
+            after = metric.term(cells * factor - load_part(centers, new, first, SUM_LANES))
             gain.value += before - after
     _transfer(weight, sums.weight_grid, 1, source + sums.weights_at, target + sums.weights_at, has_source)
     target[width - 1] += 1.0
@@ -50,28 +53,34 @@ def _move_sums(
 
 
 @inlined
+def add_gain(counts: np.ndarray, gain: float) -> None:
+    """The sum keeps its rounding error (Knuth's two-sum), so the order of the rows does not show in it."""
+    total = counts[GAIN] + gain
+    share = total - counts[GAIN]
+    counts[GAIN_ERROR] += (counts[GAIN] - (total - share)) + (gain - share)
+    counts[GAIN] = total
+
+
+@inlined
 def move_row(
     tag: MetricTag,
     table: Table,
     centers: np.ndarray,
     sums: Sums,
-    tally: np.ndarray,
+    own_sums: np.ndarray,
     local: ThreadLocals,
     row: int,
     old: int,
     new: int,
 ) -> None:
-    gain = _move_sums(tag, table, centers, sums, tally, row, old, new)
-    local.touched[at(max(old, 0))] = local.touched[at(new)] = True
-    counts = local.counts
-    counts[MOVED] += not table.weights.size or table.weights[at(row)] > 0
-    if old < 0:
-        return
-    # The sum keeps its rounding error (Knuth's two-sum), so the order of the rows does not show in it.
-    total = counts[GAIN] + gain
-    share = total - counts[GAIN]
-    counts[GAIN_ERROR] += (counts[GAIN] - (total - share)) + (gain - share)
-    counts[GAIN] = total
+    """Move a row in a thread's own table of sums, and count what that changes."""
+    gain = _move_sums(tag, table, centers, sums, own_sums, row, old, new)
+    local.touched[at(new)] = True
+    if not table.weights.size or table.weights[at(row)] > 0:
+        local.counts[MOVED] += 1
+    if old >= 0:
+        local.touched[at(old)] = True
+        add_gain(local.counts, gain)
 
 
 @kernel
@@ -79,30 +88,26 @@ def gather(
     tag: MetricTag,
     thread: int,
     job: np.ndarray,
+    threads: int,
     thread_locals: ThreadLocals,
     sums: Sums,
     clusters: np.ndarray,
-    counts: np.ndarray,
 ) -> None:
-    """Add what the threads of a pass found to the tally and the clusters, and clear it. An item is a cluster.
-
-    `counts` has a row for each of those threads.
-    """
+    """Add what the `threads` of a sweep found to the sums and the clusters, and clear it. An item is a cluster."""
     fork(thread, job)
     labels = claim(thread, job)
     while len(labels):
-        for finder in range(len(counts)):
+        for finder in range(threads):
             local = own_copy(thread_locals, finder)
             for j in labels:
                 clusters[j, RADIUS] = max(clusters[j, RADIUS], local.radii[j] * ROUND_UP)
                 clusters[j, TOP] = max(clusters[j, TOP], local.tops[j] * ROUND_UP)
-                if finder and local.touched[j]:
-                    source, target = sums.spares[finder - 1, j], sums.table[j]
-                    for place in range(source.size):
-                        target[place] += source[place]
-                        source[place] = 0.0
-                local.radii[j], local.tops[j], local.touched[j] = 0.0, 0.0, False
-            for place in range(local.counts.size if labels.start == 0 else 0):
-                counts[finder, place], local.counts[place] = local.counts[place], 0.0
+                if finder > 0 and local.touched[j]:
+                    spare, total = sums.spares[finder - 1, j], sums.table[j]
+                    for place in range(spare.size):
+                        total[place] += spare[place]
+                        spare[place] = 0.0
+                local.radii[j] = local.tops[j] = 0.0
+                local.touched[j] = False
         labels = claim(thread, job)
     join(thread, job)

@@ -7,12 +7,13 @@ import numpy as np
 from numba import types
 
 from xkmeans._core.metrics import Metric, power
-from xkmeans._kernels.contract import HIGH, LEFT, LOW, PIVOT_ROUNDER, RIGHT, SPREAD, SUM_LANES
 from xkmeans._kernels.numba.compiling import MetricTag, at, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join
 from xkmeans._kernels.numba.records import Table
 from xkmeans._kernels.numba.rows import fetch_ahead, load_part, lowest_bit
 from xkmeans._kernels.numba.simd import Memory, Value, constant, emitted, fma, least, most, where
+from xkmeans._kernels.pivots import HIGH, LEFT, LOW, PIVOT_ROUNDER, RIGHT, SPREAD
+from xkmeans._kernels.records import SUM_LANES
 
 
 @emitted(types.int64)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkmeans._core.device import aligned_zeros
-from xkmeans._kernels.contract import Block
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import CACHE_LINE, aligned_zeros, round_up
 from xkmeans._kernels.numba.target import LANES, TILE
 from xkmeans._kernels.screen import Screen
 
@@ -16,18 +16,16 @@ from xkmeans._kernels.screen import Screen
 INT16, EXPANDED, DIRECT = range(3)
 INT16_NORM = 32000.0  # Rows and centres are scaled to this length, so their dot product fits an int32.
 
-# What a thread counts in `ThreadLocals.counts`.
-GAIN, GAIN_ERROR, MOVED, UNSAFE, SCANNED, SCORED, RECHECKED = range(7)
-
-# Columns of `AssignmentState.clusters`. Of a cluster's rows, none is further than RADIUS or has a stored lead above TOP.
-DRIFT, RADIUS, TOP = range(3)
-
-MOST_MEASURED_CENTERS = 8192  # centres whose distances to one another are worth keeping
-CHUNK = 2048  # rows that a thread claims at a time
-AHEAD = 4 * TILE  # rows that are prefetched at most
+MOST_MEASURED_CENTERS = 8192  # The distances between more centres would take over 256 MB.
+CHUNK = 2048  # rows that a thread claims at a time: enough to hide the cost of a claim
+AHEAD = 4 * TILE  # rows that are prefetched at most; more would push the first of them out of the cache
 BATCH = 64  # pairs whose reference costs are computed in one go
+_LOOK_UP_LANES = 32  # `target.look_up` reads a table this many entries at a time.
+_GUARD = 2 * CACHE_LINE  # bytes between the memory of two threads, as processors fetch lines in pairs
+_PREFETCHED_COLUMNS = 1024  # The processor's own prefetcher follows a row that is longer.
 
 NOTHING = np.empty(0)
+NO_CENTERS = np.empty((0, 0))
 NO_CENTER_DISTANCES = np.empty((0, 0), np.float32)
 
 
@@ -41,90 +39,102 @@ def frozen(array: np.ndarray) -> np.ndarray:
 _NO_VALUES = frozen(NOTHING)
 
 
-def _padded(length: int, multiple: int) -> int:
-    return length + -length % multiple
-
-
 @lru_cache(64)
 def _places(wanted: tuple[tuple[int, Any], ...]) -> tuple[list[int], int]:
-    *starts, end = accumulate((_padded(length * np.dtype(dtype).itemsize, 64) for length, dtype in wanted), initial=128)
-    return starts, end + 128
+    """The byte at which each vector starts, and the size of one thread's memory."""
+    sizes = (round_up(length * np.dtype(dtype).itemsize, CACHE_LINE) for length, dtype in wanted)
+    *starts, end = accumulate(sizes, initial=_GUARD)
+    return starts, end + _GUARD
 
 
 def private(threads: int, *wanted: tuple[int, Any]) -> list[Any]:
     """Zeroed vectors of these lengths and types for each thread, on cache lines of its own.
 
-    Returns those of thread 0 and the spacing, from which `sharing.own_copy` finds the others.
+    Returns those of thread 0 and the spacing, from which `jobs.own_copy` finds the others.
     """
     starts, size = _places(wanted)
     memory = aligned_zeros((threads * size,), np.uint8)
-    return [*(np.ndarray(*each, memory, start) for each, start in zip(wanted, starts, strict=True)), size]
+    vectors = [np.ndarray(length, dtype, memory, start) for (length, dtype), start in zip(wanted, starts, strict=True)]
+    return [*vectors, size]
 
 
 class Table(NamedTuple):
-    """A `Block`. An empty vector stands for ones."""
+    """A dense `Block`. An empty vector stands for ones."""
 
     X: np.ndarray
     factors: np.ndarray
     weights: np.ndarray
-    sum_factors: np.ndarray  # what scales a row before it is added to its cluster's sum
 
     @classmethod
-    def of(cls, block: Block, scale_sums: bool) -> "Table":
-        factors, weights = (
-            _NO_VALUES if each is None else frozen(np.ascontiguousarray(each))
-            for each in (block.factors, block.weights)
-        )
-        return cls(frozen(block.X), factors, weights, factors if scale_sums else _NO_VALUES)
+    def of(cls, block: Block) -> "Table":
+        return cls(frozen(block.cells.array), _optional(block.factors), _optional(block.weights))
+
+
+def _optional(values: np.ndarray | None) -> np.ndarray:
+    return _NO_VALUES if values is None else frozen(np.ascontiguousarray(values))
 
 
 class PackedCenters(NamedTuple):
     """The centres as the screen sees them, and after them one that is infinitely far, to pad lists with."""
 
-    scale: np.floating  # its type is that of the arithmetic which makes images
-    origin: np.ndarray  # and zeros for columns that are read past the end
+    scale: np.floating  # its type is that of the arithmetic which scales rows
+    origin: np.ndarray  # and zeros for the three columns that may be read past the end
     slack: np.ndarray
-    scaled: np.ndarray  # each padded to an even length
-    words: np.ndarray  # the images in int16, two to an int32
+    scaled: np.ndarray  # the scaled centres, each padded to an even length
+    words: np.ndarray  # those in int16, two to an int32
     units: np.ndarray  # what one int16 step is worth, times -2
     norms: np.ndarray  # the costs at the origin
     floors: np.ndarray  # the norms, less the share that the form's error could be
     everyone: np.ndarray  # 0 .. k - 1, and TILE of padding
-    discounts: np.ndarray  # empty, unless the pass is for runners-up
+    discounts: np.ndarray  # those of a `Query`, or empty
 
     @classmethod
     def of(cls, screen: Screen, k: int, d: int) -> "PackedCenters":
-        kind = np.float32 if screen.narrow else np.float64
-        pairs, (units, norms, floors) = (d + 1) // 2, np.zeros((3, _padded(k + 1, 32)), np.float32)
-        origin = np.zeros(d + 3, kind)
+        dtype = np.float32 if screen.narrow else np.float64
+        origin = np.zeros(d + 3, dtype)
         origin[:d] = screen.origin
+        pairs = (d + 1) // 2
+        padded_k = round_up(k + 1, _LOOK_UP_LANES)
         return cls(
-            kind(screen.scale),
-            origin,
-            np.array(screen.slack, np.float32),
-            np.zeros((k + 1, 2 * pairs), np.float32),
-            np.zeros((k + 1, pairs), np.int32),
-            units,
-            norms,
-            floors,
-            np.minimum(np.arange(k + TILE, dtype=np.int32), k),
-            NOTHING,
+            scale=dtype(screen.scale),
+            origin=origin,
+            slack=np.array(screen.slack, np.float32),
+            scaled=np.zeros((k + 1, 2 * pairs), np.float32),
+            words=np.zeros((k + 1, pairs), np.int32),
+            units=np.zeros(padded_k, np.float32),
+            norms=np.zeros(padded_k, np.float32),
+            floors=np.zeros(padded_k, np.float32),
+            everyone=np.minimum(np.arange(k + TILE, dtype=np.int32), k),
+            discounts=NOTHING,
         )
+
+
+# Offsets in `TileScratch.lanes` of what is known about each row of the tile.
+NORM = 0 * TILE  # its cost at the origin
+MARGIN = 1 * TILE  # see `screen`
+UNIT_STEP = 2 * TILE  # what one int16 step is worth
+BEST = 3 * TILE  # its least score
+SECOND = 4 * TILE  # and the next
+FENCE = 5 * TILE  # The centres that were not scored are at least this far away.
+UPPER = 6 * TILE  # Its nearest centre is at most this far away.
+GAP = 7 * TILE  # Hamerly's
+CEILING = 8 * TILE  # A centre whose score is above this cannot be its nearest.
+_LANE_FACTS = 9
 
 
 class TileScratch(NamedTuple):
     """A thread's scratch memory for scanning a tile. The first three hold a row in each lane."""
 
-    tile: np.ndarray
-    words: np.ndarray
-    scores: np.ndarray
-    used: np.ndarray  # for each word of `words`, zero if it is zero in every row
+    tile: np.ndarray  # the scaled rows, a column after another
+    words: np.ndarray  # those in int16, two columns to an int32
+    scores: np.ndarray  # a listed centre after another
+    used: np.ndarray  # for each word, zero if it is zero in every row
     word_list: np.ndarray  # the number of words in use; then, if some are not, a list of those that are
-    lanes: np.ndarray  # see the names below
-    winners: np.ndarray
-    shortlist: np.ndarray
-    rivals: np.ndarray
-    pair_rows: np.ndarray
+    lanes: np.ndarray  # see the offsets above
+    winners: np.ndarray  # each row's best centre
+    shortlist: np.ndarray  # the centres that are near the tile
+    rivals: np.ndarray  # the centres that contend for one row
+    pair_rows: np.ndarray  # a batch for `reference_costs`
     pair_labels: np.ndarray
     pair_costs: np.ndarray
     lines: np.ndarray  # addresses to prefetch while scoring
@@ -132,20 +142,40 @@ class TileScratch(NamedTuple):
 
     @classmethod
     def of(cls, threads: int, k: int, d: int) -> "TileScratch":
-        listed, width = k + 2 * TILE, _padded(d, 2 * LANES)
-        return cls(
-            *private(
-                threads, (width * TILE, np.float32), (width // 2 * TILE, np.int32), (listed * TILE, np.float32),
-                (width // 2, np.int32), (width // 2 + 2 * LANES, np.int32),
-                (9 * TILE, np.float32), (TILE, np.int32), (listed, np.int32),
-                (k, np.int32), (BATCH, np.int64), (BATCH, np.int32), (BATCH, np.float64),
-                (AHEAD * (min(d, 1024) // 8 + 6) + 16, np.int64),
-            )
-        )  # fmt: skip
+        listed = k + 2 * TILE  # with room for padding, and for vector stores that run past it
+        width = round_up(d, 2 * LANES)
+        lines_per_row = min(d, _PREFETCHED_COLUMNS) // 8 + 6  # of float64; a short row takes some for its ends
+        vectors = {
+            "tile": (width * TILE, np.float32),
+            "words": (width // 2 * TILE, np.int32),
+            "scores": (listed * TILE, np.float32),
+            "used": (width // 2, np.int32),
+            "word_list": (width // 2 + 2 * LANES, np.int32),
+            "lanes": (_LANE_FACTS * TILE, np.float32),
+            "winners": (TILE, np.int32),
+            "shortlist": (listed, np.int32),
+            "rivals": (k, np.int32),
+            "pair_rows": (BATCH, np.int64),
+            "pair_labels": (BATCH, np.int32),
+            "pair_costs": (BATCH, np.float64),
+            "lines": (AHEAD * lines_per_row + 16, np.int64),
+        }
+        return cls(*private(threads, *vectors.values()))
 
 
-# Offsets in `TileScratch.lanes` of what is known about each row of the tile. BEST and SECOND are scores.
-NORM, MARGIN, UNIT_STEP, BEST, SECOND, FENCE, UPPER, GAP, CEILING = (place * TILE for place in range(9))
+# What a thread counts in `ThreadLocals.counts`.
+GAIN, GAIN_ERROR = 0, 1  # the cost that its moves saved, and what that sum has lost to rounding
+MOVED = 2  # rows of positive weight that changed cluster
+UNSAFE = 3  # rows whose gaps were used up
+SCANNED = 4  # rows that were scanned, some of them twice
+SCORED = 5  # pairs of a row and a centre
+RECHECKED = 6  # rows that the screen left in doubt
+COUNTS = 7
+
+# A thread's places in `ThreadLocals.backlog`.
+NEXT, END, PREFETCHED = 0, 1, 2  # in `unsafe`: the next row to queue, the end of the rows, and of those prefetched
+LAST_QUEUE = 3  # Once all rows are claimed, the highest queue that may still hold some. Until then it is CLAIMING.
+CLAIMING = -2
 
 
 class ThreadLocals(NamedTuple):
@@ -153,8 +183,9 @@ class ThreadLocals(NamedTuple):
 
     flags: np.ndarray  # a bit for each row of a chunk that needs a scan
     unsafe: np.ndarray  # those rows, after TILE places of room for rows that go round again
+    backlog: np.ndarray
     queues: np.ndarray  # TILE places each, for rows that wait for a full tile
-    lengths: np.ndarray
+    lengths: np.ndarray  # of the queues
     counts: np.ndarray
     radii: np.ndarray  # by cluster, what the pass found for RADIUS
     tops: np.ndarray  # and for TOP
@@ -163,39 +194,51 @@ class ThreadLocals(NamedTuple):
 
     @classmethod
     def of(cls, threads: int, k: int) -> "ThreadLocals":
-        return cls(
-            *private(
-                threads, (CHUNK // LANES, np.int64), (CHUNK + 2 * TILE, np.int64),
-                ((min(k, MOST_MEASURED_CENTERS) + 1) * TILE, np.int64), (k + 1, np.int64),
-                (RECHECKED + 1, np.float64), (k, np.float64), (k, np.float64), (k, np.bool_),
-            )
-        )  # fmt: skip
+        vectors = {
+            "flags": (CHUNK // LANES, np.int64),
+            "unsafe": (CHUNK + 2 * TILE, np.int64),
+            "backlog": (LAST_QUEUE + 1, np.int64),
+            "queues": ((min(k, MOST_MEASURED_CENTERS) + 1) * TILE, np.int64),
+            "lengths": (k + 1, np.int64),
+            "counts": (COUNTS, np.float64),
+            "radii": (k, np.float64),
+            "tops": (k, np.float64),
+            "touched": (k, np.bool_),
+        }
+        return cls(*private(threads, *vectors.values()))
 
 
 class Sums(NamedTuple):
-    """A `ClusterSums`'s table and its `SumLayout`. Threads but the first add to tables of their own, which start at zero."""
+    """`ClusterSums` and their layout. Threads but the first add to tables of their own, which start at zero."""
 
     table: np.ndarray
     spares: np.ndarray
     grid: np.ndarray
     weight_grid: np.ndarray
     weights_at: int
+    unit_rows: bool
+
+
+NO_SUMS = Sums(np.empty((0, 0)), np.empty((0, 0, 0)), NOTHING, NOTHING, 0, False)
 
 
 class BestTwoCache(NamedTuple):
     """Each row's best two scores in the last pass. Only the centres that have moved since can change them."""
 
-    scores: np.ndarray  # (n, 2); minus infinity where they are not known. Empty if none are kept.
+    scores: np.ndarray  # (n, 2); minus infinity where they are not known. Empty until they are first wanted.
     moved: np.ndarray  # by label
     listed: np.ndarray  # the labels that moved, and TILE of padding
 
+    @classmethod
+    def of(cls, n: int, k: int) -> "BestTwoCache":
+        return cls(np.full((n, 2), -np.inf, np.float32), np.empty(k, np.bool_), np.empty(k + TILE, np.int32))
 
-NO_SUMS = Sums(np.empty((0, 0)), np.empty((0, 0, 0)), NOTHING, NOTHING, 0)
-NO_BEST_TWO = BestTwoCache(np.empty((0, 2), np.float32), np.empty(0, np.bool_), np.empty(0, np.int32))
+
+NO_BEST_TWO = BestTwoCache.of(0, 0)
 
 
 class Bounds(NamedTuple):
-    """`AssignmentState` as arrays, and this pass's thresholds. Without leads, a pass only labels."""
+    """An `AssignmentState` as arrays, and this pass's `hamerly.Thresholds`. Without gaps, a pass only labels."""
 
     labels: np.ndarray
     gaps: np.ndarray
@@ -203,12 +246,12 @@ class Bounds(NamedTuple):
     limits: np.ndarray
     bases: np.ndarray
     shifts: np.ndarray  # how far each centre has just moved
-    unmeasured_shifts: np.ndarray  # and how far since their distances apart were measured
+    unmeasured_shifts: np.ndarray  # and how far since the distances between centres were measured
 
     @classmethod
     def of(cls, labels: np.ndarray, gaps: np.ndarray, clusters: np.ndarray) -> "Bounds":
-        k = len(clusters)
-        bases, shifts, unmeasured_shifts = np.zeros((3, _padded(k, 32)), np.float32)
-        return cls(
-            labels, gaps, clusters, np.full(_padded(k + 1, 32), math.inf, np.float32), bases, shifts, unmeasured_shifts
-        )
+        padded_k = round_up(len(clusters) + 1, _LOOK_UP_LANES)
+        limits = np.zeros(padded_k, np.float32)
+        limits[0] = math.inf  # for the label -1
+        bases, shifts, unmeasured_shifts = (np.zeros(padded_k, np.float32) for _ in range(3))
+        return cls(labels, gaps, clusters, limits, bases, shifts, unmeasured_shifts)

@@ -15,8 +15,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from xkmeans._kernels.numba.llvmlite_internals import factors_of, keep_rolled
+from xkmeans._kernels.numba.numba_internals import array_parts
 
 F32, F64 = ir.FloatType(), ir.DoubleType()
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -166,8 +168,11 @@ def _alike(*operands: Any) -> list[Any]:
 
 
 def call_named(name: str, result: Any, *arguments: Any) -> Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return Value(builder().call(cgutils.get_or_insert_function(builder().module, signature, name), arguments))
+    """Call an LLVM intrinsic, which is declared on its first use."""
+    module = builder().module
+    if name not in module.globals:
+        ir.Function(module, ir.FunctionType(result, [argument.type for argument in arguments]), name)
+    return Value(builder().call(module.get_global(name), arguments))
 
 
 def call(name: str, *operands: Any) -> Value:
@@ -183,11 +188,8 @@ def fma(a: Any, b: Any, c: Any) -> Value:
 
 def fusing(total: Value, term: Value) -> Value:
     """`total + term`, where a multiplication that ends `term` may be fused with the addition."""
-    return (
-        call("fmuladd", *map(Value, term.code.operands), total)
-        if getattr(term.code, "opname", "") == "fmul"
-        else total + term
-    )
+    factors = factors_of(term.code)
+    return total + term if factors is None else call("fmuladd", *map(Value, factors), total)
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:
@@ -299,7 +301,8 @@ class Variable:
 
     def __init__(self, start: Value) -> None:
         self._type = start.code.type
-        self._slot = cgutils.alloca_once(builder(), self._type)
+        with builder().goto_entry_block():  # Only there does LLVM turn memory into a register.
+            self._slot = builder().alloca(self._type)
         self.value = start
 
     @property
@@ -321,16 +324,7 @@ def steps(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
     code.position_at_end(body)
     yield index.value
     index.value += step
-    hints = [
-        ["llvm.loop.unroll.disable"],
-        ["llvm.loop.vectorize.width", I32(1)],
-        ["llvm.loop.interleave.count", I32(1)],
-    ]
-    node = ir.values.MDValue(
-        code.module, [code.module.add_metadata(hint) for hint in hints], str(len(code.module.metadata))
-    )
-    node.operands = (node, *node.operands)  # A loop's metadata starts with itself.
-    code.branch(test).set_metadata("llvm.loop", node)
+    keep_rolled(code.branch(test))
     code.position_at_end(end)
 
 
@@ -339,19 +333,25 @@ def when(condition: Value) -> Any:
     return builder().if_then(condition.code)
 
 
-def _unpack(context: Any, kind: Any, code: Any) -> Any:
-    if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder(), code)
-        element = context.get_data_type(kind.dtype)
-        shape, strides = (
-            [Value(each) for each in cgutils.unpack_tuple(builder(), of)] for of in (array.shape, array.strides)
+def members(code: Any, aggregate: Any) -> list[Any]:
+    """The LLVM values in a tuple."""
+    return [code.extract_value(aggregate, place) for place in range(len(aggregate.type))]
+
+
+def _unpack(context: Any, numba_type: Any, code: Any) -> Any:
+    """An argument as an `@emitted` function receives it."""
+    if isinstance(numba_type, types.Array):
+        array = array_parts(context, builder(), numba_type, code)
+        element = context.get_data_type(numba_type.dtype)
+        shape = [Value(each) for each in members(builder(), array.shape)]
+        strides = [Value(each) / (bits(element) // 8) for each in members(builder(), array.strides)]
+        return Memory(
+            array.data, element, size=Value(array.size), shape=shape, strides=strides, layout=numba_type.layout
         )
-        strides = [stride / (bits(element) // 8) for stride in strides]
-        return Memory(array.data, element, size=Value(array.nitems), shape=shape, strides=strides, layout=kind.layout)
-    if isinstance(kind, types.BaseNamedTuple):
-        fields = zip(kind.fields, kind, cgutils.unpack_tuple(builder(), code), strict=True)
+    if isinstance(numba_type, types.BaseNamedTuple):
+        fields = zip(numba_type.fields, numba_type, members(builder(), code), strict=True)
         return SimpleNamespace(**{name: _unpack(context, *field) for name, *field in fields})
-    return kind.value if isinstance(kind, types.Dummy) else Value(code)
+    return numba_type.value if isinstance(numba_type, types.Dummy) else Value(code)
 
 
 def emitted(result: Any = types.none) -> Callable[[Callable[..., Any]], Any]:

@@ -1,92 +1,165 @@
-"""`Kernels.assign`: the steps of a pass, and what is kept for the next one while it is over the same block."""
+"""Assignments and descents from Python's side: arrays are allocated and calls saved once, and `descent` does the rest."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from xkmeans._core.device import Array
-from xkmeans._kernels.contract import Block, ClusterSums, fresh_marks
-from xkmeans._kernels.hamerly import stale_ratio
-from xkmeans._kernels.numba import centers as prepare
-from xkmeans._kernels.numba import moves, sweep
-from xkmeans._kernels.numba.context import CpuContext, plain
-from xkmeans._kernels.numba.records import CHUNK, NO_BEST_TWO, NO_CENTER_DISTANCES, RADIUS, Bounds, Sums, ThreadLocals
-from xkmeans._kernels.numba.tactics import Plan, StandingsKeeper, first_form
+from xkmeans._core.blocks import Block
+from xkmeans._kernels.numba import centers, descent, jobs, moves, sweep
+from xkmeans._kernels.numba.compiling import entry_points, tag_of
+from xkmeans._kernels.numba.context import CpuContext
+from xkmeans._kernels.numba.descent import Request, Workload
+from xkmeans._kernels.numba.records import NO_BEST_TWO, NO_CENTER_DISTANCES, NO_CENTERS, BestTwoCache, Bounds
+from xkmeans._kernels.numba.tactics import Plan, first_form, plain_tactics, scattering_of
 from xkmeans._kernels.numba.target import TILE
+from xkmeans._kernels.numba.updates import Centers
+from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken
+
+_LOG_ENTRIES = 32  # Steps between two returns to Python, at most. Few descents are longer.
+# In multiply-adds, or their like in time.
+PACKING_WORK = 32  # for each cell of the centres
+_ADDING_WORK = 32  # for each cell of a thread's sums, which comes from another core's cache
+_DRIFT_COLUMNS = 8  # The drift between two centres takes as long as scoring this many columns.
 
 
-class Assigner:
-    def __init__(self, context: CpuContext, block: Block, centers: Array) -> None:
-        (self.k, self.d), self.n, self.context, self.view = centers.shape, block.n, context, context.view(block)
-        if block.marks is None:
-            scattering = 0 if block.X.flags.c_contiguous or self.d <= 4 else 64 / context.term_work
-            block.marks = fresh_marks(block, centers)
-            block.marks.plan = Plan(
-                self.view.screen_for(centers), first_form(context.metric.p, self.k, self.d), scattering
+class Stepper:
+    """Takes one block's state and sums through any number of passes. It keeps the arrays of its saved calls alive."""
+
+    def __init__(self, context: CpuContext, block: Block, state: AssignmentState, sums: ClusterSums) -> None:
+        k, d = sums.k, block.d
+        self.context, self.state = context, state
+        self.view = view = context.view(block)
+        if state.plan is None:
+            form = first_form(context.metric.p, k, d)
+            tactics = plain_tactics(form, scattering_of(view.table.X, context.term_work))
+            state.plan = Plan(view.screen_for(state.centers), tactics)
+        self.tactics = state.plan.tactics
+        self.workload = _workload(context, block, sums)
+
+        self._compiled = view.compiled(state.plan.screen)
+        self._packed = view.packed(state.plan.screen, k)
+        self._positions, self._before = np.empty((k, d)), np.empty((k, d))
+        self._bounds = Bounds.of(state.labels, state.gaps, state.clusters)
+        self._sums = context.sums(self.workload.threads, sums)
+        self._scratches, self._thread_locals = context.scratch(self.workload.threads, k, d)
+        self._cache = BestTwoCache.of(0, k) if k >= TILE else NO_BEST_TWO
+        self._center_distances = NO_CENTER_DISTANCES
+        self._stale_ratio = np.empty(1)
+        self._progress = np.zeros(1, descent.PROGRESS)
+        self._log = np.empty((_LOG_ENTRIES, 2))
+        self._calls = np.empty((descent.GATHER + 1, jobs.CALL_WORDS), np.int64)
+        self._last_centers: np.ndarray | None = None  # those of this stepper's last pass
+        self._save_calls()
+
+    def serves(self, block: Block, state: AssignmentState, sums: ClusterSums) -> bool:
+        return state is self.state and block is self.view.block and sums.table is self._sums.table
+
+    def assign(self, positions: np.ndarray, sums: ClusterSums) -> None:
+        """`Kernels.assign`."""
+        self._before[...] = self.state.centers
+        self._positions[...] = positions
+        request = Request(1, 0.0, 0.0, 0.0, 0, False, follows=self.state.centers is self._last_centers)
+        arrays = Centers(self._positions, self._before, NO_CENTERS, NO_CENTERS, NO_CENTERS)
+        for gain, moved in self._steps(request, arrays):
+            sums.gains.append(gain)
+            sums.moved += int(moved)
+        self._note_pass(positions)
+
+    def descend(self, start: StepsTaken, plan: StepPlan) -> StepsTaken:
+        """`Kernels.descend`."""
+        self._positions[...] = start.positions
+        centers = np.array(start.centers, order="C")
+        last_update = np.empty_like(centers) if start.update is None else np.array(start.update, order="C")
+        arrays = Centers(self._positions, self._before, centers, last_update, np.empty_like(centers))
+        request = Request(
+            most_steps=int(plan.most_steps),
+            least_shift=float(plan.least_shift),
+            least_gain=float(plan.least_gain),
+            momentum=float(plan.momentum),
+            iteration=plan.iteration,
+            has_last_update=start.update is not None,
+            follows=self.state.centers is self._last_centers,
+        )
+        gains, moved = [], 0.0
+        for gain, moved in self._steps(request, arrays):
+            gains.append(gain)
+            if plan.tick:
+                plan.tick(int(moved))
+        if not gains:
+            return start
+        positions = self._positions.copy() if self._sums.unit_rows else centers
+        self._note_pass(positions)
+        return StepsTaken(centers, positions, last_update, tuple(gains), int(moved))
+
+    def _steps(self, request: Request, arrays: Centers) -> Iterator[list[float]]:
+        """Take steps until a decision is due, and yield each one's entry in the log."""
+        pool, take_steps = self.context.pool, entry_points()[descent.take_steps]
+        while True:
+            is_due, logged = take_steps(
+                tag_of(2.0),  # It serves every metric.
+                pool.job,
+                self._calls.reshape(-1),
+                self._progress,
+                self.tactics,
+                request,
+                self.workload,
+                arrays,
+                self._sums,
+                self._bounds,
+                self._stale_ratio,
+                self._cache,
+                self._center_distances.size > 0,
+                self._thread_locals,
+                self._log,
             )
-        self.marks, screen = block.marks, block.marks.plan.screen
-        self.bounds = Bounds.of(self.marks.labels, self.marks.gaps, self.marks.clusters)
-        self.packed, self.compiled = self.view.packed(screen, self.k), self.view.compiled(screen)
-        self.keeper = StandingsKeeper() if self.k >= TILE else None
-        self._apart_for: np.ndarray | None = None  # the centres of the last pass, if it used their distances apart
-        self._work = self.n * context.scan_work(self.k, self.d)
+            yield from self._log[:logged].tolist()
+            if is_due:
+                return
+            self._allocate_for_tactics()
+            progress = self._progress[0]
+            pool.expect(int(progress["threads"]), float(progress["work"]))
 
-    def serves(self, block: Block) -> bool:
-        return block.marks is self.marks and block is self.view.block and block.factors is self.view.factors
+    def _allocate_for_tactics(self) -> None:
+        """The larger arrays wait until a pass wants them."""
+        tactics = self.tactics[0]
+        if tactics["uses_cache"] and not self._cache.scores.size:
+            self._cache = self._cache._replace(scores=BestTwoCache.of(self.view.block.n, 0).scores)
+            self._save_calls()
+        if tactics["by_label"] and not self._center_distances.size:
+            self._center_distances = self.context.center_distances(len(self._positions))
+            self._save_calls()
 
-    def assign(self, centers: np.ndarray, tally: ClusterSums) -> None:
-        context, marks, plan = self.context, self.marks, self.marks.plan
-        self.compiled[prepare.pack_centers](context.pool.tag, centers, plan.form, self.packed)
-        best_two = self.keeper.for_pass(marks, centers) if self.keeper else NO_BEST_TWO
-        queued = plan.queues(self.n, self.k) and not best_two.scores.size
-        center_distances = self._wear_down(centers, queued)
+    def _save_calls(self) -> None:
+        """One for each stage that can come about with the present arrays."""
+        tactics, bounds, packed, distances = self.tactics, self._bounds, self._packed, self._center_distances
 
-        # The last pass suggests how many threads will pay, but this one may still have to scan every row.
-        threads = context.pool.threads_for(self._work * (marks.share + 0.05))
-        (scratches, thread_locals), sums = context.thread_scratch(threads, self.k, self.d), context.sums(threads, tally)
-        given = plan.form, self.view.table, centers, self.packed, center_distances, best_two, self.bounds
-        context.pool.run(
-            self.compiled[sweep.sweep], threads, self.n, CHUNK, self._work, *given, scratches, thread_locals, sums
-        )
+        def save(stage: int, kernel: object, *arguments: object) -> None:
+            self.context.pool.save_call(self._calls[stage], self._compiled[kernel], *arguments)
 
-        if threads > 1 or queued:
-            gains, errors, *others = self._hand_in(threads, thread_locals, sums).T.tolist()
-            tally.gains += gains + errors
-            moved, unsafe, scanned, *counts = map(sum, others)
-        else:  # There is nothing to gather but the counts.
-            gain, error, moved, unsafe, scanned, *counts = thread_locals.counts.tolist()
-            tally.gains += gain, error
-            thread_locals.counts.fill(0)
-        tally.moved += int(moved)
-        plan.learn(self.n, self.k, self.d, queued, unsafe, scanned, *counts)
-        marks.share = scanned / self.n
+        save(descent.PACK, centers.pack_centers, tactics, self._positions, self._before, packed, bounds.shifts)
+        given = tactics, self.view.table, self._positions, packed, distances, self._cache
+        save(descent.SWEEP, sweep.sweep, *given, bounds, self._scratches, self._thread_locals, self._sums)
+        if distances.size:
+            given_to_drift = tactics, self._stale_ratio, self.view.block.d, bounds, packed
+            save(descent.LOCAL_DRIFT, centers.add_local_drift, *given_to_drift, self._scratches, distances)
+        if distances.size or self.workload.threads > 1:
+            save(descent.GATHER, moves.gather, self.workload.threads, self._thread_locals, self._sums, bounds.clusters)
 
-    def _wear_down(self, centers: np.ndarray, queued: bool) -> np.ndarray:
-        """Record the move of the centres. Returns their distances apart, if rows are to queue by label."""
-        context, marks, k, d = self.context, self.marks, self.k, self.d
-        move = centers, plain(marks.centers), marks.plan.screen.scale, stale_ratio(marks), self.bounds
-        measure = marks.centers is not self._apart_for or self._should_measure()
-        marks.centers, self._apart_for = centers, centers if queued else None
-        if not queued:
-            self.compiled[prepare.wear_down](context.pool.tag, *move)
-            return NO_CENTER_DISTANCES
-        tiles, center_distances = -(-k // TILE), context.center_distances(k)
-        threads = min(tiles, context.pool.threads_for(work := k * context.scan_work(k, d * measure + 8)))
-        others = marks.plan.form, self.packed, context.thread_scratch(threads, k, d)[0], center_distances, measure
-        context.pool.run(self.compiled[prepare.wear_down_locally], threads, tiles, 1, work, *move, *others)
-        return center_distances
+    def _note_pass(self, positions: np.ndarray) -> None:
+        self.state.centers = self._last_centers = positions
+        self.state.scanned_share = float(self.tactics["scanned_share"][0])
 
-    def _should_measure(self) -> bool:
-        """Whether to measure the distances between centres again. The more that costs, the further they may stray."""
-        share = self.k**2 / (self.n * self.marks.plan.effort + 1)
-        return (
-            share < 0.02
-            or self.bounds.unmeasured_shifts.sum() > 0.1 * min(share**0.5, 1) * self.marks.clusters[:, RADIUS].sum()
-        )
 
-    def _hand_in(self, threads: int, thread_locals: ThreadLocals, sums: Sums) -> np.ndarray:
-        """Gather what the threads of a pass found. Returns the counts of each."""
-        pool, counts = self.context.pool, np.empty((threads, len(thread_locals.counts)))
-        adders = min(threads, pool.threads_for(work := 32 * (threads - 1) * sums.table.size))
-        pool.run(
-            self.compiled[moves.gather], adders, self.k, 16, work, thread_locals, sums, self.marks.clusters, counts
-        )
-        return counts
+def _workload(context: CpuContext, block: Block, sums: ClusterSums) -> Workload:
+    k, d = sums.k, block.d
+    sweep_work = block.n * context.scan_work(k, d)
+    threads = jobs.threads_for(sweep_work, context.pool.size)
+    local_drift = k * context.scan_work(k, _DRIFT_COLUMNS)
+    return Workload(
+        threads=threads,
+        pack=float(PACKING_WORK * k * d),
+        local_drift=local_drift,
+        measuring=k * context.scan_work(k, d + _DRIFT_COLUMNS) - local_drift,
+        sweep=sweep_work,
+        gather=float(_ADDING_WORK * (threads - 1) * sums.table.size),
+    )

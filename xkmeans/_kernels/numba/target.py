@@ -1,8 +1,7 @@
 """What the processor offers, and the tile sizes that follow from it."""
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import config
-from numba.core.codegen import get_host_cpu_features
 
 from xkmeans._kernels.numba.simd import (
     F32,
@@ -20,11 +19,26 @@ from xkmeans._kernels.numba.simd import (
     where,
 )
 
-_flags = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_features = {flag[1:] for flag in _flags.split(",") if flag.startswith("+")}
-AVX512 = "avx512bw" in _features
-AVX2 = "avx2" in _features or (not _flags and config.CPU_NAME in ("haswell", "skylake", "znver2", "znver3"))
-_NEON = "neon" in _features
+
+def _target_features() -> set[str]:
+    """Those that Numba compiles for: the processor's own, unless its settings name others."""
+    flags = config.CPU_FEATURES
+    if flags is None:
+        try:
+            flags = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot ask this system.
+            flags = ""
+        if not config.ENABLE_AVX:
+            flags = flags.replace("+avx", "-avx")
+    if not flags and config.CPU_NAME in ("haswell", "skylake", "znver2", "znver3"):
+        return {"avx2"}
+    return {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+
+
+_FEATURES = _target_features()
+AVX512 = "avx512bw" in _FEATURES
+AVX2 = "avx2" in _FEATURES
+_NEON = "neon" in _FEATURES
 
 LANES = 16 if AVX512 else 8 if AVX2 else 4  # float32 values in a register
 VECTORS = 4 if _NEON else 2  # registers of rows that share each loaded centre value

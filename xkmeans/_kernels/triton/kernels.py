@@ -7,23 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from xkmeans._core.device import Array, Device, device_of, slices, to_host
+from xkmeans._core.blocks import Block, RowIndex
+from xkmeans._core.device import Array, Device, device_of, length, slices, to_host
 from xkmeans._core.exact_sums import POSITIONS, Total
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric
-from xkmeans._kernels.array_api.kernels import len_of
-from xkmeans._kernels.contract import (
-    Block,
-    ClusterSums,
-    Pivots,
-    PivotStats,
-    StepPlan,
-    StepsTaken,
-    add_pivot_stats,
-    blank_pivot_table,
-    fresh_marks,
-    most_listed,
-)
+from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats, blank_pivot_table, most_listed
 from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Query, StepPlan, StepsTaken
 from xkmeans._kernels.screen import Screen, plan_screen, uncentred_screen
 from xkmeans._kernels.triton import launching, passes, steps, tiles, updates, vectors
 from xkmeans._kernels.triton.availability import DeviceKernels
@@ -47,11 +37,11 @@ class TritonKernels(DeviceKernels):
     def may_run(self, variant: Variant) -> bool:
         return True
 
-    def extent(self, block: Block) -> tuple[float, float]:
+    def extent(self, block: Block) -> Extent:
         if not self._serves(block):
             return super().extent(block)
         launcher, unit, found = self.launcher, self.metric.unit_rows, []
-        tile = replace(tiles.EXTENT, columns=min(tiles.EXTENT.columns, launcher.variant_of(block.X).columns))
+        tile = replace(tiles.EXTENT, columns=min(tiles.EXTENT.columns, launcher.variant_of(block.cells.array).columns))
         factors = launcher.empty(block.n if unit else 1, "float64")
         for slab in slices(block.n, launching.MOST_ROWS):
             arguments = launcher.rows(block, slab) | {"Factors": factors[slab] if unit else factors, "unit": int(unit)}
@@ -61,14 +51,14 @@ class TritonKernels(DeviceKernels):
             found.append(to_host(extents))
         (largest, longest), (least, shortest) = np.vstack(found)[:, ::2].max(0), np.vstack(found)[:, 1::2].min(0)
         if unit and LEAST_SQUARED_LENGTH < shortest <= longest < math.inf:
-            block.factors, block.factor_range = factors, (1 / math.sqrt(longest), 1 / math.sqrt(shortest))
-        return float(largest), float(least)
+            return Extent(float(largest), float(least), factors, (1 / math.sqrt(longest), 1 / math.sqrt(shortest)))
+        return Extent(float(largest), float(least))
 
     def positions(self, centers: Array) -> Array:
         launcher, xp, (k, d) = self.launcher, self.device.xp, map(int, centers.shape)
         if not self._trusted or device_of(centers).name != self.device.name:
             return self.device.put(self.metric.positions(to_host(centers).astype(np.float64), np))
-        arguments = {"Centers": launcher.packed(centers, "float32" if centers.dtype == xp.float32 else "float64")}
+        arguments = {"Centers": launcher.contiguous(centers, "float32" if centers.dtype == xp.float32 else "float64")}
         arguments |= {
             "Positions": launcher.empty((k, d), "float64"),
             "k": k,
@@ -78,67 +68,73 @@ class TritonKernels(DeviceKernels):
         launcher.bind(updates.find_positions, -(-k // tiles.CENTERS.centers), tiles.CENTERS, arguments)()
         return arguments["Positions"]
 
-    def nearest(self, block: Block, centers: Array) -> Array:
+    def nearest(self, block: Block, query: Query) -> Array:
         screen = uncentred_screen(block, block.largest, self.metric)
         if not self._screens(block, screen):
-            return super().nearest(block, centers)
-        screening = Screening(self.launcher, block, screen, len_of(centers))
-        return steps.nearest(screening, block, self.launcher.packed(centers, "float64"))
+            return super().nearest(block, query)
+        if query.excluded is not None:
+            return self._nearest_other(block, query, screen)
+        screening = Screening(self.launcher, block, screen, length(query.centers))
+        return steps.nearest(screening, block, self.launcher.contiguous(query.centers, "float64"))
 
-    def runners_up(self, block: Block, centers: Array, labels: Array, discounts: Array) -> Array:
-        launcher, xp, screen = self.launcher, self.device.xp, uncentred_screen(block, block.largest, self.metric)
-        if not self._screens(block, screen) or block.n > launching.MOST_ROWS:
-            return super().runners_up(block, centers, labels, discounts)
-        labels, found = launcher.packed(labels, "int32"), launcher.empty(block.n, "int32")
-        arguments = {"Labels": labels, "Discounts": launcher.packed(discounts, "float64"), "Found": found}
-        self._screen_once(passes.screen_runners_up, block, centers, screen, arguments)
+    def _nearest_other(self, block: Block, query: Query, screen: Screen) -> Array:
+        """One screen settles nearly all rows. It marks the others with -1, and the portable kernels take those."""
+        if block.n > launching.MOST_ROWS:
+            return super().nearest(block, query)
+        launcher, xp = self.launcher, self.device.xp
+        excluded = launcher.contiguous(query.excluded, "int32")
+        found = launcher.empty(block.n, "int32")
+        arguments = {"Labels": excluded, "Discounts": launcher.contiguous(query.discounts, "float64"), "Found": found}
+        self._screen_once(passes.screen_runners_up, block, query.centers, screen, arguments)
         doubtful = xp.nonzero(found < 0)[0]
-        for slab in self.device.slabs(len_of(doubtful), block.X.shape[1]):
+        for slab in self.device.slabs(length(doubtful), block.d):
             rows = doubtful[slab]
-            factors = None if block.factors is None else xp.take(block.factors, rows)
-            few = replace(block, X=block.raw(rows), factors=factors, weights=None, marks=None)
-            found[rows] = super().runners_up(few, centers, xp.take(labels, rows), discounts)
+            found[rows] = super().nearest(block.subset(rows), query._replace(excluded=xp.take(excluded, rows)))
         return found
 
-    def assign(self, block: Block, centers: Array, tally: ClusterSums) -> None:
-        centers = self.launcher.packed(centers, "float64")
-        screen = plan_screen(block, centers, self.metric) if block.marks is None else block.marks.plan
+    def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
+        centers = self.launcher.contiguous(centers, "float64")
+        screen = state.plan or plan_screen(block, centers, self.metric)
         if not self._screens(block, screen):
-            return super().assign(block, centers, tally)
-        if block.marks is None:
-            block.marks = replace(fresh_marks(block, centers), plan=screen)
-        steps.Assigner(self.launcher, block, tally).assign(centers, tally)
+            return super().assign(block, state, sums, centers)
+        state.plan = screen
+        steps.Stepper(self.launcher, block, state, sums).assign(centers, sums)
 
-    def descend(self, block: Block, tally: ClusterSums, start: StepsTaken, step_plan: StepPlan) -> StepsTaken | None:
-        if not self._screens(block, block.marked.plan):
-            return None
-        return steps.Assigner(self.launcher, block, tally).descend(start, step_plan)
+    def descend(
+        self, block: Block, state: AssignmentState, sums: ClusterSums, start: StepsTaken, plan: StepPlan
+    ) -> StepsTaken:
+        if not self._screens(block, state.plan):
+            return super().descend(block, state, sums, start, plan)
+        return steps.Stepper(self.launcher, block, state, sums).descend(start, plan)
 
-    def costs(self, block: Block, which: slice | Array, centers: Array, labels: Array) -> Array:
-        launcher, count = self.launcher, len_of(labels)
+    def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
+        launcher, count = self.launcher, length(labels)
         if not count or not self._serves(block):
-            return super().costs(block, which, centers, labels)
-        if isinstance(which, slice):
-            arguments = launcher.rows(block, which) | {"Which": launcher.absent("int64"), "picked": 0}
+            return super().costs(block, rows, centers, labels)
+        if isinstance(rows, slice):
+            arguments = launcher.rows(block, rows) | {"Which": launcher.absent("int64"), "picked": 0}
         else:
             arguments = launcher.rows(block, slice(0, block.n)) | {
-                "Which": launcher.packed(which, "int64"),
+                "Which": launcher.contiguous(rows, "int64"),
                 "picked": 1,
             }
-        arguments |= {"Centers": launcher.packed(centers, "float64"), "Labels": launcher.packed(labels, "int32")}
+        arguments |= {
+            "Centers": launcher.contiguous(centers, "float64"),
+            "Labels": launcher.contiguous(labels, "int32"),
+        }
         arguments |= {"Costs": launcher.empty(count, "float64"), "count": count}
         launcher.bind(passes.pair_costs, -(-count // tiles.PAIRS.rows), tiles.PAIRS, arguments)()
         return arguments["Costs"]
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
-        launcher, n = self.launcher, len_of(values)
+        launcher, n = self.launcher, length(values)
         if not self._trusted or not n:
             return super().total(values, weights)
         digits = self.device.zeros(POSITIONS, self.device.xp.int64)
         for slab in slices(n, launching.MOST_ROWS):
             arguments = dict(zip(("Weights", "weighted"), launcher.optional(weights, slab), strict=True))
             arguments |= {
-                "Values": launcher.packed(values[slab], "float64"),
+                "Values": launcher.contiguous(values[slab], "float64"),
                 "Digits": digits,
                 "n": slab.stop - slab.start,
             }
@@ -146,14 +142,14 @@ class TritonKernels(DeviceKernels):
         return Total.of_vector(to_host(digits))
 
     def drawn(self, sample: PoissonSample) -> Array:
-        launcher, n = self.launcher, len_of(sample.costs)
+        launcher, n = self.launcher, length(sample.costs)
         if not self._trusted:
             return super().drawn(sample)
         high, low = divmod(sample.first + (1 << 31), 1 << 32)
-        arguments = {"Rates": launcher.packed(sample.rates, "float64"), "Flags": launcher.empty(n, "int8")}
-        arguments |= {"Labels": launcher.packed(sample.labels, "int32"), "by_cost": float(sample.by_cost), "n": n}
-        arguments |= {"Costs": launcher.packed(sample.costs, "float64"), "high": high, "low": low - (1 << 31)}
-        arguments["Weights"] = launcher.packed(sample.weights, "float64")
+        arguments = {"Rates": launcher.contiguous(sample.rates, "float64"), "Flags": launcher.empty(n, "int8")}
+        arguments |= {"Labels": launcher.contiguous(sample.labels, "int32"), "by_cost": float(sample.by_cost), "n": n}
+        arguments |= {"Costs": launcher.contiguous(sample.costs, "float64"), "high": high, "low": low - (1 << 31)}
+        arguments["Weights"] = launcher.contiguous(sample.weights, "float64")
         launcher.bind(vectors.flag_drawn, -(-n // tiles.VECTORS.rows), tiles.VECTORS, arguments)()
         return self.device.xp.nonzero(arguments["Flags"])[0]
 
@@ -161,9 +157,9 @@ class TritonKernels(DeviceKernels):
         launcher, xp, screen = self.launcher, self.device.xp, uncentred_screen(block, block.largest, self.metric)
         if not self._screens(block, screen) or block.n > launching.MOST_ROWS:
             return super().closer(block, centers, costs)
-        reach = launcher.packed(self.metric.root(costs) * screen.scale, "float64")
+        reach = launcher.contiguous(self.metric.root(costs) * screen.scale, "float64")
         owners, rows = [], []
-        for some in slices(len_of(centers), max(1, 2 * self.device.slab_cells // block.n)):
+        for some in slices(length(centers), max(1, 2 * self.device.slab_cells // block.n)):
             flags = launcher.empty((some.stop - some.start, block.n), "int8")
             self._screen_once(passes.flag_closer, block, centers[some, :], screen, {"Reach": reach, "Flags": flags})
             found = xp.nonzero(flags)
@@ -171,19 +167,19 @@ class TritonKernels(DeviceKernels):
             rows.append(found[1])
         return xp.concat(owners), xp.concat(rows)
 
-    def balance(self, block: Block, probe: Pivots) -> PivotStats:
+    def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
         if not self._serves(block):
-            return super().balance(block, probe)
-        (k, d), launcher, device, xp = probe.pivots.shape, self.launcher, self.device, self.device.xp
+            return super().pivot_stats(block, labels, pivots)
+        (k, d), launcher, device, xp = pivots.values.shape, self.launcher, self.device, self.device.xp
         copies = steps.copies_for(5 * k * d, block.n // k)
-        room = int(most_listed(block)) if probe.reach.any() else 1
+        room = int(most_listed(block)) if pivots.windows.any() else 1
         tables = device.put(np.stack([blank_pivot_table(k, d, self.metric.p)] * copies))
         totals, count = device.zeros((copies, k), xp.float64), device.zeros(1, xp.int64)
         listed = launcher.empty((room, 3), "float64")
-        common = {"Probes": device.put(np.concatenate(probe, axis=None, dtype=np.float64)), "k": k, "room": room}
+        common = {"Probes": device.put(np.concatenate(pivots, axis=None, dtype=np.float64)), "k": k, "room": room}
         common |= {"Tables": tables, "Totals": totals, "copies": copies, "Listed": listed, "Count": count}
         for slab in slices(block.n, launching.MOST_ROWS):
-            own = launcher.rows(block, slab) | {"Labels": launcher.packed(block.marked.labels[slab], "int32")}
+            own = launcher.rows(block, slab) | {"Labels": launcher.contiguous(labels[slab], "int32")}
             launcher.work_through(passes.weigh, slab.stop - slab.start, tiles.BALANCE, common | own)
         parts = [PivotStats(*each, None) for each in zip(to_host(tables), to_host(totals), strict=True)]
         found = int(count[0])
@@ -200,24 +196,24 @@ class TritonKernels(DeviceKernels):
         common = {"Columns": xp.concat([transposed, self.device.zeros(tiles.OVERHANG, xp.float64)]), "k": int(k)}
         for slab in self.device.slabs(block.n, k):
             costs = launcher.empty((slab.stop - slab.start, k), "float64")
-            programs = math.ceil(len_of(costs) / tile.rows) * math.ceil(k / tile.centers)
+            programs = math.ceil(length(costs) / tile.rows) * math.ceil(k / tile.centers)
             launcher.bind(passes.all_costs, programs, tile, common | launcher.rows(block, slab) | {"Costs": costs})()
             yield slab, costs
 
     def _serves(self, block: Block) -> bool:
-        self._trusted = self.may_run(self.launcher.variant_of(block.X))
+        self._trusted = self.may_run(self.launcher.variant_of(block.cells.array))
         return self._trusted
 
     def _screens(self, block: Block, screen: Screen) -> bool:
         """The screens compute images in the rows' own dtype, which float32 cannot at the very ends of its range."""
-        return (screen.narrow or not block.is_single) and self._serves(block)
+        return (screen.narrow or not block.fits_float32) and self._serves(block)
 
     def _screen_once(self, kernel: Any, block: Block, centers: Array, screen: Screen, own: Arguments) -> None:
         """Run a kernel that takes all rows through the most precise screen that is made for many."""
-        launcher, positions = self.launcher, self.launcher.packed(centers, "float64")
-        screening = Screening(launcher, block, screen, len_of(centers))
+        launcher, positions = self.launcher, self.launcher.contiguous(centers, "float64")
+        screening = Screening(launcher, block, screen, length(centers))
         screening.draw(Positions=positions, Before=positions)
-        tile = launcher.variant_of(block.X).seeding(self.card.specs)
+        tile = launcher.variant_of(block.cells.array).seeding(self.card.specs)
         arguments = screening.arguments | launcher.rows(block, slice(0, block.n)) | own
         programs = screening.programs_for(kernel, block.n, tile, arguments | {"Staged": launcher.absent("float16")})
         arguments["Staged"] = launcher.empty(screening.staged_cells(tile, programs), "float16")

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from xkmeans._core.device import Array, Device
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import Array, Device, round_up
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.contract import Block
 from xkmeans._kernels.screen import Screen
 from xkmeans._kernels.triton import centers as panel
 from xkmeans._kernels.triton import records, scores, tiles, updates
@@ -17,10 +17,6 @@ MOST_ROWS = 1 << 30  # in one launch, so that an int32 counts them with room to 
 # Bytes. Staged rows may take half as much as their table, within these limits: the first is next to nothing on any
 # card, and the second still gives every processor a program at 10,000 columns.
 _LEAST_STAGED, _MOST_STAGED = 1 << 26, 1 << 30
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 class Launcher:
@@ -40,28 +36,28 @@ class Launcher:
             self._absent[dtype] = self.empty(1, dtype)
         return self._absent[dtype]
 
-    def packed(self, array: Array, dtype: str) -> Array:
+    def contiguous(self, array: Array, dtype: str) -> Array:
         """An array as a kernel indexes it: on this device, of this dtype, and row-major without gaps."""
         array = self.device.put(array, getattr(self.xp, dtype))
         if steps(array) == (*array.shape[1:], 1):
             return array
-        packed = self.empty(tuple(array.shape), dtype)
-        packed[...] = array
-        return packed
+        contiguous = self.empty(tuple(array.shape), dtype)
+        contiguous[...] = array
+        return contiguous
 
     def variant_of(self, X: Array) -> Variant:
         return Variant.of(X.dtype == self.xp.float32, self.metric.p, int(X.shape[1]), is_dense(X))
 
     def rows(self, block: Block, slab: slice) -> Arguments:
         """Some rows of a block, and the constants that their kernels are compiled for."""
-        X, variant = block.X[slab, :], self.variant_of(block.X)
+        X, variant = block.cells.array[slab, :], self.variant_of(block.cells.array)
         vectors = (*self.optional(block.factors, slab), *self.optional(block.weights, slab))
-        table = Table(X, *steps(block.X), *map(int, X.shape), *vectors)  # type: ignore[call-arg]
+        table = Table(X, *steps(block.cells.array), *map(int, X.shape), *vectors)  # type: ignore[call-arg]
         return {"table": table, "p": self.metric.p, "P": variant.power, "DENSE": variant.dense}
 
     def optional(self, values: Array | None, slab: slice) -> tuple[Array, int]:
         """A slab of a float64 vector, if there is one, and whether there is."""
-        return (self.absent("float64"), 0) if values is None else (self.packed(values[slab], "float64"), 1)
+        return (self.absent("float64"), 0) if values is None else (self.contiguous(values[slab], "float64"), 1)
 
     def bind(self, kernel: Any, programs: int, tile: Tile, arguments: Arguments) -> Callable[..., None]:
         return self.card.bind(kernel, programs, self.device, {"DENSE": False} | arguments | {"TILE": tile})
@@ -78,9 +74,9 @@ class Screening:
     """A panel for the screens of one block, and the launch that draws `k` centres on it."""
 
     def __init__(self, launcher: Launcher, block: Block, screen: Screen, k: int) -> None:
-        variant, d, empty = launcher.variant_of(block.X), int(block.X.shape[1]), launcher.empty
+        variant, d, empty = launcher.variant_of(block.cells.array), int(block.d), launcher.empty
         self.launcher, self.screens = launcher, variant.screens(launcher.card.specs)
-        self._staged_bytes = min(max(block.X.nbytes // 2, _LEAST_STAGED), _MOST_STAGED)
+        self._staged_bytes = min(max(block.cells.nbytes // 2, _LEAST_STAGED), _MOST_STAGED)
         on_tensor_cores = [tile for tile in self.screens if tile.form != "direct"]
         padded_k = round_up(k, max([tiles.PADDING, *(tile.centers for tile in on_tensor_cores)]))
         pitch = round_up(d, max([tiles.PADDING, *(tile.columns for tile in on_tensor_cores)]))

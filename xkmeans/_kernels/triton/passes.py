@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from xkmeans._kernels import contract
+from xkmeans._kernels import pivots
 from xkmeans._kernels.triton.rows import INF, cells, locate, reference_costs, reserve, squared_lengths, term, when
 from xkmeans._kernels.triton.scores import (
     View,
@@ -17,8 +17,8 @@ from xkmeans._kernels.triton.scores import (
     view_of,
 )
 
-LEFT, RIGHT, SPREAD = constexpr(contract.LEFT), constexpr(contract.RIGHT), constexpr(contract.SPREAD)
-LOW, HIGH, PIVOT_ROUNDER = constexpr(contract.LOW), constexpr(contract.HIGH), constexpr(contract.PIVOT_ROUNDER)
+LEFT, RIGHT, SPREAD = constexpr(pivots.LEFT), constexpr(pivots.RIGHT), constexpr(pivots.SPREAD)
+LOW, HIGH, PIVOT_ROUNDER = constexpr(pivots.LOW), constexpr(pivots.HIGH), constexpr(pivots.PIVOT_ROUNDER)
 
 
 @triton.jit

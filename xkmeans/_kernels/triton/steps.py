@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, slices, to_host
-from xkmeans._kernels.contract import Block, ClusterSums, StepPlan, StepsTaken
 from xkmeans._kernels.hamerly import LEAST_TERM
+from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken, nesterov_momentum
 from xkmeans._kernels.triton import launching, moves, records, sweep, tiles, updates
 from xkmeans._kernels.triton.card import Arguments
 from xkmeans._kernels.triton.launching import Launcher, Screening
@@ -26,10 +27,10 @@ def copies_for(cells: int, rows_each: int) -> int:
 def bind_stages(screening: Screening, block: Block, bounds: Bounds, sums: Sums) -> list[Callable[..., None]]:
     """The launches of `sweep.sweep` that label a block, in order."""
     launcher, screens, launches = screening.launcher, screening.screens, []
-    longest, row_bytes = min(block.n, launching.MOST_ROWS), block.X.shape[1] * (4 if block.is_single else 8)
+    longest, row_bytes = min(block.n, launching.MOST_ROWS), block.d * (4 if block.fits_float32 else 8)
     doubtful = launcher.empty((len(screens) - 1, longest), "int32")
     private_bytes = longest * max(8, row_bytes // 8)  # the most that all programs' own lists should take
-    common = screening.arguments | {"sums": sums, "COLUMNS": launcher.variant_of(block.X).columns}
+    common = screening.arguments | {"sums": sums, "COLUMNS": launcher.variant_of(block.cells.array).columns}
     for number, slab in enumerate(slices(block.n, longest)):
         own = bounds._replace(Labels=bounds.Labels[slab], Gaps=bounds.Gaps[slab] if bounds.tracked else bounds.Gaps)
         arguments, stages = common | launcher.rows(block, slab) | {"bounds": own}, []
@@ -60,22 +61,25 @@ def nearest(screening: Screening, block: Block, positions: Array) -> Array:
     return labels
 
 
-class Assigner:
+class Stepper:
     """Keeps a block's marks, and a tally, up to date with centres that move."""
 
-    def __init__(self, launcher: Launcher, block: Block, tally: ClusterSums) -> None:
-        marks, layout, k = block.marked, tally.layout, int(tally.table.shape[0])
-        self.launcher, self.marks, self.n, self.k, self.d = launcher, marks, block.n, k, layout.d
-        marks.labels, marks.gaps = launcher.packed(marks.labels, "int32"), launcher.packed(marks.gaps, "float32")
-        marks.clusters = launcher.packed(marks.clusters, "float64")
-        self.screening = screening = Screening(launcher, block, marks.plan, k)
-        self.sums = self._sums(tally)
+    def __init__(self, launcher: Launcher, block: Block, state: AssignmentState, sums: ClusterSums) -> None:
+        layout, k = sums.layout, sums.k
+        self.launcher, self.state, self.n, self.k, self.d = launcher, state, block.n, k, layout.d
+        state.labels, state.gaps = (
+            launcher.contiguous(state.labels, "int32"),
+            launcher.contiguous(state.gaps, "float32"),
+        )
+        state.clusters = launcher.contiguous(state.clusters, "float64")
+        self.screening = screening = Screening(launcher, block, state.plan, k)
+        self.sums = self._sums(sums)
         limits, bases = launcher.empty(k + 1, "float32"), launcher.empty(k, "float32")
-        self.stages = bind_stages(screening, block, Bounds(marks.labels, marks.gaps, limits, bases, 1), self.sums)
+        self.stages = bind_stages(screening, block, Bounds(state.labels, state.gaps, limits, bases, 1), self.sums)
 
         metric, size = launcher.metric, k * layout.width
-        opening = {"Terms": screening.terms, "Clusters": marks.clusters, "Limits": limits, "Bases": bases, "k": k}
-        opening |= {"n": float(block.n), "share": float(marks.share), "p": metric.p}
+        opening = {"Terms": screening.terms, "Clusters": state.clusters, "Limits": limits, "Bases": bases, "k": k}
+        opening |= {"n": float(block.n), "share": float(state.scanned_share), "p": metric.p}
         opening |= {
             "may_pause": 0,
             "least_shift": 0.0,
@@ -88,16 +92,16 @@ class Assigner:
             programs = -(-size // tiles.FOLD.columns)
             self.fold = launcher.bind(moves.fold_copies, programs, tiles.FOLD, {"sums": self.sums, "size": size})
 
-    def assign(self, positions: Array, tally: ClusterSums) -> None:
-        self.screening.draw(Positions=positions, Before=self.launcher.packed(self.marks.centers, "float64"))
+    def assign(self, positions: Array, sums: ClusterSums) -> None:
+        self.screening.draw(Positions=positions, Before=self.launcher.contiguous(self.state.centers, "float64"))
         self.open_step()
         self._queue_sweep(0)
         (entry,) = self._read_log(0)
-        self.marks.centers = positions
-        tally.gains.append(entry[records.MOVE_GAIN.value])
-        tally.moved += int(entry[records.MOVED.value])
+        self.state.centers = positions
+        sums.gains.append(entry[records.MOVE_GAIN.value])
+        sums.moved += int(entry[records.MOVED.value])
 
-    def descend(self, start: StepsTaken, step_plan: StepPlan) -> StepsTaken:
+    def descend(self, start: StepsTaken, plan: StepPlan) -> StepsTaken:
         """Two states take turns: a step reads one and writes the other, which counts only if it does not pause."""
         launcher = self.launcher
         states = launcher.empty((2, updates.PLANES.value, self.k, self.d), "float64")
@@ -108,29 +112,31 @@ class Assigner:
         arguments = self.screening.arguments | {"sums": self.sums, "Terms": self.screening.terms, "momentum": 0.0}
         arguments |= {"Old": states, "New": states, "k": self.k, "d": self.d}
         update = launcher.bind(updates.update_centers, -(-self.k // tiles.CENTERS.centers), tiles.CENTERS, arguments)
-        limits = {"may_pause": 1, "least_shift": float(step_plan.shift), "least_gain": float(step_plan.gain)}
+        limits = {"may_pause": 1, "least_shift": float(plan.least_shift), "least_gain": float(plan.least_gain)}
 
         gains: list[float] = []
         moved = 0
-        for batch in slices(step_plan.most_steps, _BATCH):
+        for batch in slices(plan.most_steps, _BATCH):
             for step in range(batch.start, batch.stop):
                 (old, before), (new, positions) = halves[step % 2], halves[1 - step % 2]
-                update(Old=old, New=new, step=step, momentum=float(step_plan.momentum(step)))
+                has_moved = step > 0 or start.update is not None
+                momentum = nesterov_momentum(plan.momentum, plan.iteration + step) if has_moved else 0.0
+                update(Old=old, New=new, step=step, momentum=float(momentum))
                 self.screening.draw(Positions=positions, Before=before, step=step)
                 self.open_step(step=step, **limits)
                 self._queue_sweep(step)
             for entry in self._read_log(batch.start):
                 gains.append(entry[records.UPDATE_GAIN.value] + entry[records.MOVE_GAIN.value])
                 moved = int(entry[records.MOVED.value])
-                if step_plan.tick:
-                    step_plan.tick(moved)
+                if plan.tick:
+                    plan.tick(moved)
             if len(gains) < batch.stop or not moved:
                 break
         if not gains:
             return start
         centers, positions, last_update = (states[len(gains) % 2, plane, ...] for plane in range(updates.PLANES.value))
-        self.marks.centers = positions
-        return StepsTaken(centers, positions, last_update, gains, moved)
+        self.state.centers = positions
+        return StepsTaken(centers, positions, last_update, tuple(gains), moved)
 
     def _queue_sweep(self, step: int) -> None:
         for stage in self.stages:
@@ -143,20 +149,20 @@ class Assigner:
         log = to_host(self.screening.log)
         entries = log[records.ENTRIES.value :].reshape(_BATCH, -1)[: int(log[records.STEPS.value]) - first].tolist()
         if entries:
-            self.marks.share = entries[-1][records.SCANNED.value] / self.n
+            self.state.scanned_share = entries[-1][records.SCANNED.value] / self.n
         return entries
 
-    def _sums(self, tally: ClusterSums) -> Sums:
-        layout, device, metric = tally.layout, self.launcher.device, self.launcher.metric
+    def _sums(self, sums: ClusterSums) -> Sums:
+        layout, device = sums.layout, self.launcher.device
         copies = copies_for(self.k * layout.width, self.n // self.k)
         return Sums(
-            Totals=tally.table,
-            Copies=device.zeros((copies, self.k, layout.width), device.xp.float64) if copies > 1 else tally.table,
+            Totals=sums.table,
+            Copies=device.zeros((copies, self.k, layout.width), device.xp.float64) if copies > 1 else sums.table,
             copies=copies,
-            Grid=device.put(np.concatenate(layout.arrays)),
+            Grid=device.put(np.concatenate(layout.grid_arrays)),
             limbs=len(layout.grid),
             weight_limbs=len(layout.weight_grid),
             stride=int(layout.stride),
             width=int(layout.width),
-            unit_sums=int(metric.unit_rows and metric.center == "auto"),
+            unit_sums=int(layout.unit_rows),
         )

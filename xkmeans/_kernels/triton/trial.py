@@ -10,13 +10,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, to_host
 from xkmeans._core.exact_sums import grid_for
 from xkmeans._core.metrics import Metric, inverse_lengths
 from xkmeans._kernels import cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
-from xkmeans._kernels.contract import SPREAD, Block, ClusterSums, Kernels, Pivots, StepPlan, StepsTaken, SumLayout
+from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.pivots import SPREAD, Pivots
 from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPlan, StepsTaken, SumLayout
 from xkmeans._kernels.triton.card import Card
 from xkmeans._kernels.triton.kernels import TritonKernels
 from xkmeans._kernels.triton.tiles import Variant
@@ -88,56 +91,57 @@ def _hard_table(variant: Variant) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _outcomes(kernels: Kernels, device: Device, variant: Variant) -> dict[str, np.ndarray]:
     rows, weights, start = _hard_table(variant)
     largest = float(np.abs(rows).max())
-    block = Block(device.put(rows), device, device.put(weights), largest=largest)
+    block = Block.dense(device.put(rows), device, device.put(weights), largest=largest)
     if kernels.metric.unit_rows:
-        block = replace(block, factors=device.put(inverse_lengths(rows.astype(np.float64), np)), largest=1.0)
-    layout = SumLayout(rows.shape[1], grid_for(largest, 2.0**-80, _ROWS), grid_for(1.0, 2.0**-53, _ROWS))
-    tally = ClusterSums.empty(layout, _CENTERS, device)
+        factors = inverse_lengths(rows.astype(np.float64), np)
+        factor_range = float(factors.min()), float(factors.max())
+        block = replace(block, factors=device.put(factors), factor_range=factor_range, largest=1.0)
+    unit_rows = kernels.metric.unit_rows and kernels.metric.center == "auto"
+    layout = SumLayout(rows.shape[1], grid_for(largest, 2.0**-80, _ROWS), grid_for(1.0, 2.0**-53, _ROWS), unit_rows)
+    sums = ClusterSums.empty(layout, _CENTERS, device)
+    state = AssignmentState.unassigned(block, device.put(start))
     for scale in (1.002, 1.0):  # The second pass skips some rows and moves others.
         centers = device.put(kernels.metric.positions(start + (scale - 1) * start[::-1], np))
-        kernels.assign(block, centers, tally)
-    labels = block.marked.labels
+        kernels.assign(block, state, sums, centers)
+    labels = state.labels
     costs = kernels.costs(block, slice(0, _ROWS), centers, labels)
     owners, which = kernels.closer(block, centers, costs * 1.001 + 1e-300)
     near = to_host(kernels.costs(block, which, centers, owners)) < to_host(costs)[to_host(which)] * 1.0005
-    found = {"labels": labels, "sums": tally.table, "moves": np.array(tally.moved), "costs": costs}
+    found = {"labels": labels, "sums": sums.table, "moves": np.array(sums.moved), "costs": costs}
     found["seeds"] = np.stack([to_host(owners)[near], to_host(which)[near]])
-    found["predictions"] = kernels.nearest(block, centers[:-2, :])
+    found["predictions"] = kernels.nearest(block, Query(centers[:-2, :]))
     found["distances"] = kernels.distances(block, centers[10:20, :], np.float64)
-    found["extent"] = np.array(kernels.extent(block))
-    found["gains"] = np.array(sum(tally.gains))
-    found["runners-up"] = kernels.runners_up(block, centers, labels, device.put(np.linspace(0.9, 1, _CENTERS)))
+    found["extent"] = np.array(kernels.extent(block)[:2])
+    found["gains"] = np.array(sum(sums.gains))
+    found["runners-up"] = kernels.nearest(block, Query(centers, labels, device.put(np.linspace(0.9, 1, _CENTERS))))
     found["positions"] = np.stack([to_host(kernels.positions(device.put(start.astype(each)))) for each in ("f4", "f8")])
     values = device.put(np.geomspace(1e-20, 1, _ROWS))
     found["totals"] = np.array(float(kernels.total(values, block.weights)))
     found["draws"] = kernels.drawn(
         PoissonSample(1 << 61, device.put(np.full(_CENTERS, 0.3)), 0.5, labels, values, block.weights)
     )
-    found["steps"] = _two_steps(kernels, replace(block, marks=None), layout, centers[20:22, :])
+    found["steps"] = _two_steps(kernels, block, layout, centers[20:22, :])
     if kernels.metric.p != 2:
-        found |= _balance(kernels, block, start)
+        found |= _balance(kernels, block, labels, start)
     return {name: to_host(values) for name, values in found.items()}
 
 
 def _two_steps(kernels: Kernels, block: Block, layout: SumLayout, centers: Array) -> np.ndarray:
-    """The sums after two of Lloyd's steps, which the kernels take by themselves if they can."""
-    tally, metric = ClusterSums.empty(layout, 2, block.device), kernels.metric
-    kernels.assign(block, centers, tally)
-    if metric.p != 2 or not metric.descends:
-        return to_host(tally.table)
-    if (
-        kernels.descend(block, tally, StepsTaken(centers, centers, None, [], 0), StepPlan(2, 0, 0, lambda _: 0, None))
-        is None
-    ):
-        for _ in range(2):
-            means = tally.sums() / tally.weights()[:, None]
-            kernels.assign(block, metric.positions(metric.positions(means, np), np), tally)
-    return np.append(to_host(tally.table), to_host(block.marked.centers))
+    """The sums and the centres after two of Lloyd's steps, if the metric's centres are means."""
+    centers = kernels.centers_device.put(centers)
+    sums = ClusterSums.empty(layout, 2, kernels.centers_device)
+    state = AssignmentState.unassigned(block, centers)
+    kernels.assign(block, state, sums, centers)
+    if kernels.metric.has_mean_centers:
+        centers = kernels.descend(block, state, sums, StepsTaken(centers, centers), StepPlan(2)).positions
+    return np.append(to_host(sums.table), to_host(centers))
 
 
-def _balance(kernels: Kernels, block: Block, pivots: np.ndarray) -> dict[str, np.ndarray]:
+def _balance(kernels: Kernels, block: Block, labels: Array, pivots: np.ndarray) -> dict[str, np.ndarray]:
     units = np.full_like(pivots, 1.0 if kernels.metric.p == 1 else 1 / 8)
-    table, weights, listed = kernels.balance(block, Pivots(pivots, units, units / 50, np.full(_CENTERS, 1 / _ROWS)))
+    table, weights, listed = kernels.pivot_stats(
+        block, labels, Pivots(pivots, units, units / 50, np.full(_CENTERS, 1 / _ROWS))
+    )
     found = {"balance": np.delete(table, SPREAD, axis=0), "spread": table[SPREAD], "weights": weights}
     return found | {"listed cells": np.empty(0) if listed is None else listed[np.lexsort(listed.T)]}
 

@@ -1,0 +1,73 @@
+"""Between the public functions and `fit`: the progress bar, the result, and what to warn of."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from xkmeans._algorithms.fit import FitContext, Outcome, fit
+from xkmeans._algorithms.options import Options
+from xkmeans._api.result import Clustering
+from xkmeans._data.rows import Rows
+
+
+def fit_rows(rows: Rows, options: Options, rng: np.random.Generator | None) -> Clustering:
+    """Cluster an opened table. Callers report on `stop_reason`; see `complaint`."""
+    context = FitContext(rows, options, rng)
+    with progress_bar(options.progress) as context.tick:
+        return result_of(fit(context, options.k))
+
+
+def result_of(outcome: Outcome) -> Clustering:
+    """An outcome in the user's library and terms. Its table must still be open."""
+    partition, descent = outcome.partition, outcome.descent
+    rows, xp = partition.rows, partition.device.xp
+    output, reported = rows.output_device, rows.metric.reported
+    return Clustering(
+        centers=output.put(partition.device.put(partition.centers, getattr(xp, rows.dtype.__name__))),
+        labels=partition.labels(),
+        inertia=reported(outcome.cost),
+        sizes=output.put(xp.astype(partition.sums.sizes(), xp.int64), output.index_dtype),
+        n_iter=len(descent.gains),
+        stop_reason=descent.reason,
+        history=tuple(map(reported, descent.history(outcome.cost))),
+        restarts=tuple(map(reported, outcome.restarts)),
+        backend=rows.device.name,
+        kernels=rows.kernels.name,
+        columns=rows.columns,
+        metric=rows.metric,
+        occupied=partition.k - partition.empty,
+    )
+
+
+def complaint(result: Clustering) -> str | None:
+    """What to warn the user of, if anything."""
+    if result.stop_reason == "max_iter":
+        return f"The fit stopped at max_iter={result.n_iter} before it converged. Raise max_iter or tol."
+    if result.stop_reason == "few_distinct_rows":
+        found, k = result.occupied, result.centers.shape[0]
+        return (
+            f"Number of distinct clusters ({found}) found smaller than n_clusters ({k}). "
+            f"Possibly due to duplicate points in X: it has only {found} distinct rows of positive weight."
+        )
+    return None
+
+
+@contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[int], object] | None]:
+    """A bar on standard error, as the function to call after each iteration with the number of rows that moved."""
+    if not shown:
+        yield None
+        return
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0  # tqdm's watcher thread would outlive the fit.
+
+    with Bar(desc="k-means", unit=" iterations") as bar:
+
+        def tick(moved: int) -> None:
+            bar.set_postfix_str(f"{moved:,} rows moved", refresh=False)
+            bar.update()
+
+        yield tick
