@@ -20,6 +20,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels import cuda
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.records import Query
 
 NEEDS = {
     "triton": {"triton"},
@@ -92,7 +93,7 @@ class Bench:
             return {"seconds": self.timed(lambda: fit.predict(X, kernels="tuned"), 20)[0], "passes": 1}
 
         return {
-            "triton": lambda: measure(lambda rows: rows.kernels.nearest(rows.block, centers)),
+            "triton": lambda: measure(lambda rows: rows.kernels.nearest(rows.block, Query(centers))),
             "triton+sums": lambda: measure(lambda rows: Partition(rows, centers)),
             "predict": predict,
         }

@@ -22,11 +22,13 @@ from unittest import mock
 import numpy as np
 import triton
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels import cuda
-from xkmeans._kernels.contract import Block, ClusterSums, Pivots, StepPlan, StepsTaken, SumLayout
+from xkmeans._kernels.pivots import Pivots
 from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPlan, StepsTaken, SumLayout
 from xkmeans._kernels.triton import steps
 from xkmeans._kernels.triton.card import Card
 from xkmeans._kernels.triton.kernels import TritonKernels
@@ -58,27 +60,28 @@ class Uninstalled(Card):
 
 def compile_variant(card, dtype, dense, p, d):
     X, ones = np.ones((256, d - (not dense)), dtype), np.ones(256)
-    centers, block = X[:2].astype(np.float64), Block(X, HOST, largest=1.0)
+    centers, block = X[:2].astype(np.float64), Block.dense(X, HOST, largest=1.0)
     kernels = TritonKernels(Metric("minkowski", float(p)), HOST, card)
-    tally = ClusterSums.empty(SumLayout(X.shape[1], (1.5,), (1.5,)), 2)
+    sums = ClusterSums.empty(SumLayout(X.shape[1], (1.5,), (1.5,)), 2)
     with (
         np.errstate(all="ignore"),
         mock.patch.object(cuda, "current_stream", return_value=0),
         mock.patch.object(kernels.launcher, "empty", lambda shape, dtype: np.zeros(shape, dtype)),
-        mock.patch.object(steps.Assigner, "_read_log", return_value=[[0.0] * 4]),
+        mock.patch.object(steps.Stepper, "_read_log", return_value=[[0.0] * 4]),
     ):
         kernels.extent(block)
-        kernels.assign(block, kernels.positions(X[:2]), tally)
-        kernels.descend(block, tally, StepsTaken(centers, centers, None, [], 0), StepPlan(1, 0, 0, lambda _: 0, None))
-        labels = block.marked.labels
+        state = AssignmentState.unassigned(block, centers)
+        kernels.assign(block, state, sums, kernels.positions(X[:2]))
+        kernels.descend(block, state, sums, StepsTaken(centers, centers), StepPlan(1))
+        labels = state.labels
         kernels.costs(block, slice(0, 256), centers, labels)
         kernels.closer(block, centers, ones)
-        kernels.runners_up(block, centers, labels, ones[:2])
+        kernels.nearest(block, Query(centers, labels, ones[:2]))
         kernels.distances(block, centers, np.float64)
         kernels.total(ones)
         kernels.drawn(PoissonSample(0, ones, 0.0, labels, ones, ones))
         if p != 2:
-            kernels.balance(block, Pivots(centers, centers, centers, np.ones(2)))
+            kernels.pivot_stats(block, labels, Pivots(centers, centers, centers, np.ones(2)))
 
 
 def describe(specs, compiled):

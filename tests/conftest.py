@@ -7,6 +7,7 @@ import os
 from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import cupy_stand_in
@@ -62,6 +63,16 @@ def pytest_configure(config):
             open_backend(name)
         except Exception as error:
             raise pytest.UsageError(f"XKMEANS_TEST_BACKENDS requires {name}, which does not work: {error}") from error
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_by_choice_alone():
+    """Which kernels a test runs must not depend on what is in Numba's cache, nor its threads on the clock."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("xkmeans._kernels.readiness.is_ready", lambda variant: True)
+        if find_spec("numba"):
+            patch.setattr("xkmeans._kernels.numba.pool._WORK_SECONDS_TO_START", 0)
+        yield
 
 
 @pytest.fixture(params=BACKENDS)

@@ -16,8 +16,8 @@ from xkmeans._algorithms import passes
 from xkmeans._algorithms.partition import Partition
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
-from xkmeans._kernels.contract import StepPlan
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.records import StepPlan
 from xkmeans._kernels.triton import tiles
 
 FULL_ROWS = 10_000_000
@@ -33,7 +33,7 @@ def mixture(n, d, k):
 
 @contextmanager
 def stand_in(tile_rows):
-    """The stand-in's space. The interpreter takes as long over any tile, so they are made long; no count changes."""
+    """The stand-in's device. The interpreter takes as long over any tile, so they are made long; no count changes."""
     screens = tiles._screens
 
     def lengthened(*given):
@@ -83,7 +83,7 @@ def predict(d, metric):
         return _counted(lambda: fit.predict(rows, kernels="tuned"))[0]
 
 
-def python_microseconds(steps=4000):
+def python_microseconds(iterations=4000):
     """The host's time for one launch of a tuned iteration, with a driver that returns at once."""
     from xkmeans._kernels.triton import card, steps
 
@@ -94,8 +94,8 @@ def python_microseconds(steps=4000):
         with (
             mock.patch.object(type(interpreted), "bind", card.Card.bind),
             mock.patch.object(interpreted, "_function", return_value=(idle, 0)),
-            mock.patch.object(steps.Assigner, "_read_log", return_value=[[1.0] * 4] * 8),
+            mock.patch.object(steps.Stepper, "_read_log", return_value=[[1.0] * 4] * 8),
         ):
             since = time.perf_counter()
-            partition.run_ahead(StepPlan(steps, 0, 0, lambda _: 0, None), None)
+            partition.take_steps(StepPlan(iterations), None)
             return (time.perf_counter() - since) / len(started) * 1e6

@@ -54,3 +54,9 @@ def some_weights(seed, n):
     return [None, np.maximum(rng.integers(4, size=n), np.arange(n) == 0).astype(float), rng.lognormal(0, 4, n)][
         seed % 3
     ]
+
+
+def hard_centers(X, k, seed):
+    """Rows, midpoints of rows and repeats of both, so that ties abound."""
+    pairs = X[np.random.default_rng(seed).integers(len(X), size=(2, k))].astype(np.float64)
+    return np.where(np.arange(k)[:, None] % 2, pairs[0], pairs.mean(axis=0))

@@ -137,15 +137,18 @@ def test_refusals():
 def test_a_task_leaves_its_inputs_as_they_were(kernels):
     from xkmeans._data import dask_tasks as tasks
 
-    setup, group = tasks.Setup(Metric(), Engine("numpy", kernels), None), ([0], [TABLE], [None])
-    held = tasks.survey(setup, *group)
-    survey = held[1][0]
+    setup, group = tasks.Setup(Metric(), Engine("numpy", kernels), None), ([TABLE], [None], [0])
+    surveyed = tasks.survey(setup, *group)
+    survey = surveyed[1][0]
 
     def assign(centers, held):
-        arguments = (centers.astype(float), survey.layout(4, Metric()))
-        return tasks.Pass(setup, tasks.assign, arguments, survey.largest, False).run(*group, held)
+        def operation(kernels, block, state, sums):
+            kernels.assign(block, state, sums, centers.astype(float))
 
-    held = assign(TABLE[-3:], held)
+        task = tasks.Update(setup, survey.largest, operation, (), centers.astype(float), survey.sum_layout(4, Metric()))
+        return task.run(*group, surveyed, held)
+
+    held = assign(TABLE[-3:], None)
     before = deepcopy(held)
     assert assign(TABLE[-6:-3], held)[1][0].moved > 0
     assert pickle.dumps(deepcopy(held)) == pickle.dumps(deepcopy(before))

@@ -3,8 +3,11 @@
 import runpy
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
+import cupy_stand_in
+import gpus
 import matplotlib
 import numpy as np
 import pytest
@@ -38,5 +41,11 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     printed, check = EXPECTED[name]
     out = capsys.readouterr().out
     assert printed in out
-    assert "Same labels: False" not in out
     assert check is None or check()
+
+
+def test_the_gpu_example_finds_the_labels_of_the_cpu(capsys):
+    """Where there is no GPU, a stand-in plays one that is too old for Triton, whose interpreter would take too long."""
+    with nullcontext() if gpus.REAL else cupy_stand_in.installed(major=7):
+        runpy.run_path(str(EXAMPLES / "cpu_and_gpu.py"), run_name="__main__")
+    assert "Same labels: True" in capsys.readouterr().out

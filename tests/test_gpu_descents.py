@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -40,9 +39,9 @@ def descent_on(options, X, start, limits, metric="euclidean", weights=None):
     ticks = []
     with open_rows(X, Metric.named(metric), Engine(**options), 1, weights=weights) as rows:
         partition = Partition(rows, np.array(start, float))
-        descent = descend(partition, replace(limits, tick=ticks.append))
-        state = [to_host(each).copy() for each in (partition.centers, partition.positions, partition.tally.table)]
-        return descent, ticks, [*state, rows.labels()]
+        descent = descend(partition, limits._replace(tick=ticks.append))
+        state = [to_host(each).copy() for each in (partition.centers, partition.positions, partition.sums.table)]
+        return descent, ticks, [*state, partition.labels()]
 
 
 def assert_same_descent(*problem, **more):

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -177,9 +177,9 @@ def test_a_full_gpu_is_no_verdict_on_the_kernels(card, monkeypatch):
 
 
 def test_what_counts_as_a_full_gpu():
-    assert dispatch.is_gpu_out_of_memory(type("OutOfMemoryError", (MemoryError,), {})())
-    assert dispatch.is_gpu_out_of_memory(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"))
-    assert not any(map(dispatch.is_gpu_out_of_memory, [None, MemoryError(), ValueError("out of memory")]))
+    assert cuda.is_out_of_memory(type("OutOfMemoryError", (MemoryError,), {})())
+    assert cuda.is_out_of_memory(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"))
+    assert not any(map(cuda.is_out_of_memory, [None, MemoryError(), ValueError("out of memory")]))
 
 
 @pytest.mark.parametrize("lack", ["8.0", "Triton cannot be loaded"])
@@ -208,10 +208,8 @@ def test_the_device_is_current_for_the_whole_call_and_no_longer(card, monkeypatc
         return start
 
     monkeypatch.setattr(cuda, "made_current", made_current)
-    try:
+    with pytest.raises(ValueError, match="NaN") if np.isnan(start).any() else nullcontext():
         xkmeans.kmeans(X, 2, init=init, backend="cupy", kernels="portable")
-    except ValueError:
-        assert np.isnan(start).all()
     assert events.count("enter") == events.count("leave") > 0
 
 

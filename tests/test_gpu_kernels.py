@@ -1,4 +1,4 @@
-"""The Triton kernels against the oracle and the portable kernels: on a GPU if there is one, else interpreted."""
+"""The Triton kernels beyond their contract: each tile shape and rounding. On a GPU, or else interpreted."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -12,14 +12,14 @@ from sklearn.metrics import silhouette_samples
 
 import oracle
 import xkmeans
+from xkmeans._core.blocks import Block, DenseCells
 from xkmeans._core.device import HOST, device_of, to_host
-from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric
 from xkmeans._data.survey import survey_block
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
-from xkmeans._kernels.contract import SPREAD, Block, ClusterSums, Pivots
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.poisson import PoissonSample
+from xkmeans._kernels.pivots import SPREAD, Pivots
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Query
 from xkmeans._kernels.triton.tiles import Variant
 
 pytest.importorskip("triton")
@@ -38,8 +38,9 @@ def gpu():
 
 
 def surveyed(kernels, device, X, weights=None):
-    block = Block(device.put(X), device, None if weights is None else device.put(weights))
-    return block, survey_block(kernels, block).layout(X.shape[1], kernels.metric)
+    unchecked = Block.dense(device.put(X), device, None if weights is None else device.put(weights))
+    block, survey = survey_block(kernels, unchecked)
+    return block, survey.sum_layout(X.shape[1], kernels.metric)
 
 
 def tuned(device, metric=EUCLIDEAN):
@@ -49,15 +50,16 @@ def tuned(device, metric=EUCLIDEAN):
 def passes(kernels, device, X, path, weights=None):
     """What each assignment along a path of centres leaves behind."""
     block, layout = surveyed(kernels, device, X, weights)
-    tally = ClusterSums.empty(layout, len(path[0]), device)
+    sums = ClusterSums.empty(layout, len(path[0]), device)
+    state = AssignmentState.unassigned(block, kernels.positions(path[0]))
     for centers in path:
         centers = device.put(kernels.metric.positions(centers, np))
-        kernels.assign(block, centers, tally)
-        costs = kernels.costs(block, slice(0, block.n), centers, block.marked.labels)
+        kernels.assign(block, state, sums, centers)
+        costs = kernels.costs(block, slice(0, block.n), centers, state.labels)
         yield (
-            *(to_host(each).copy() for each in (block.marked.labels, tally.table, costs)),
-            tally.moved,
-            sum(tally.gains),
+            *(to_host(each).copy() for each in (state.labels, sums.table, costs)),
+            sums.moved,
+            sum(sums.gains),
         )
 
 
@@ -151,7 +153,7 @@ def test_near_ties_go_to_the_nearer_centre(gpu, seed, d, closeness, offset):
     a, b = centers[rng.integers(7, size=(2, 64))]
     X = ((a + b) / 2 + (a - b) * rng.normal(size=(64, 1)) * 2.0**-closeness).astype("f4")
     with tuned(gpu) as kernels:
-        labels = kernels.nearest(surveyed(kernels, gpu, X)[0], gpu.put(centers))
+        labels = kernels.nearest(surveyed(kernels, gpu, X)[0], Query(gpu.put(centers)))
     np.testing.assert_array_equal(to_host(labels), oracle.nearest(X, centers))
 
 
@@ -172,16 +174,17 @@ def test_scores_are_lower_bounds_at_the_worst_rounding(gpu, d, stage, monkeypatc
 
 @pytest.mark.parametrize("d", [3, 16, 32])
 @pytest.mark.parametrize("outlier", [1, 2.0**36])
-def test_leads_are_lower_bounds(gpu, d, outlier):
+def test_gaps_are_lower_bounds(gpu, d, outlier):
     """An outlier pushes the other rows below the range of float16."""
     X = oracle.blobs(64, d, 4, dtype="f4")
     centers = X[1:8].astype("f8")
     X[0] *= outlier
     with tuned(gpu) as kernels:
         block, layout = surveyed(kernels, gpu, X)
-        kernels.assign(block, gpu.put(centers), ClusterSums.empty(layout, 7, gpu))
-    distances = np.sort(oracle.costs(X[1:], centers)) ** 0.5 * block.marked.plan.scale
-    shares = to_host(block.marked.gaps)[1:] / (distances[:, 1] - distances[:, 0])
+        state = AssignmentState.unassigned(block, centers)
+        kernels.assign(block, state, ClusterSums.empty(layout, 7, gpu), gpu.put(centers))
+    distances = np.sort(oracle.costs(X[1:], centers)) ** 0.5 * state.plan.scale
+    shares = to_host(state.gaps)[1:] / (distances[:, 1] - distances[:, 0])
     assert 0.9 < np.median(shares) <= shares.max() <= 1
 
 
@@ -229,8 +232,8 @@ def test_wide_rows_are_staged_in_half_their_size(gpu, monkeypatch):
         monkeypatch.setattr(kernels.card, "bind", noting)
         block, _ = surveyed(kernels, gpu, X)
         centers = gpu.put(X[:3].astype("f8"))
-        labels = kernels.nearest(block, centers)
-        kernels.runners_up(block, centers, labels, gpu.put(np.ones(3)))
+        labels = kernels.nearest(block, Query(centers))
+        kernels.nearest(block, Query(centers, labels, gpu.put(np.ones(3))))
     assert X.nbytes / 8 < max(each.nbytes for each in staged if each is not None) <= X.nbytes / 2
     assert to_host(labels).tolist() == np.square(X[:, None] - X[:3].astype("f8")).sum(2).argmin(1).tolist()
 
@@ -241,12 +244,13 @@ def test_bounds_skip_rows_and_screens_settle_the_rest(gpu, monkeypatch):
         bind, bound = kernels.card.bind, {}
         monkeypatch.setattr(kernels.card, "bind", lambda *given: bound.update(given[-1]) or bind(*given))
         block, layout = surveyed(kernels, gpu, X)
-        tally, start = ClusterSums.empty(layout, 8, gpu), wander(X, 8, 1)[0]
-        kernels.assign(block, gpu.put(start), tally)
-        assert (tally.moved, block.marked.share) == (256, 1)
+        sums, start = ClusterSums.empty(layout, 8, gpu), wander(X, 8, 1)[0]
+        state = AssignmentState.unassigned(block, start)
+        kernels.assign(block, state, sums, gpu.put(start))
+        assert (sums.moved, state.scanned_share) == (256, 1)
         assert to_host(bound["Counts"]).sum() < 0.15 * 256
-        kernels.assign(block, gpu.put(start + 1e-4), tally)
-    assert block.marked.share < 0.15
+        kernels.assign(block, state, sums, gpu.put(start + 1e-4))
+    assert state.scanned_share < 0.15
 
 
 @pytest.mark.parametrize(("d", "metric"), [(3, EUCLIDEAN), (32, EUCLIDEAN), (8, Metric.named("manhattan"))])
@@ -265,21 +269,20 @@ def test_closer_lists_every_pair_that_gains_and_few_more(gpu, d, metric, monkeyp
 
 
 @pytest.mark.parametrize(("p", "room"), [(1, None), (1, 5), (1.5, None), (3, None)])
-def test_balance(gpu, p, room, monkeypatch):
+def test_pivot_stats_with_and_without_room(gpu, p, room, monkeypatch):
     X, weights = np.round(oracle.blobs(400, 8, 3, dtype="f4"), 1), np.arange(400.0) % 3
     metric, pivots = Metric.named("minkowski", p), wander(X, 3, 1)[0]
     units = np.full((3, 8), 1.0 if p == 1 else 1 / 64)
-    probe = Pivots(pivots, units, np.full((3, 8), 0.25 * (p == 1)), np.array([2.0**-10, 0, 2.0**-10]))
+    guesses = Pivots(pivots, units, np.full((3, 8), 0.25 * (p == 1)), np.array([2.0**-10, 0, 2.0**-10]))
     if room:
         monkeypatch.setattr(triton_kernels, "most_listed", lambda block: room)
 
-    def balance(kernels, device):
-        block, layout = surveyed(kernels, device, X, weights)
-        kernels.assign(block, device.put(pivots), ClusterSums.empty(layout, 3, device))
-        return kernels.balance(block, probe)
+    def stats(kernels, device):
+        labels = device.put(oracle.nearest(X, pivots).astype("i4"))
+        return kernels.pivot_stats(surveyed(kernels, device, X, weights)[0], labels, guesses)
 
     with tuned(gpu, metric) as kernels:
-        ours, theirs = balance(kernels, gpu), balance(ArrayApiKernels(metric, HOST), HOST)
+        ours, theirs = stats(kernels, gpu), stats(ArrayApiKernels(metric, HOST), HOST)
     np.testing.assert_array_equal(np.delete(ours.table, SPREAD, 0), np.delete(theirs.table, SPREAD, 0))
     np.testing.assert_allclose(ours.table[SPREAD], theirs.table[SPREAD], rtol=1e-12)
     np.testing.assert_array_equal(ours.weights, theirs.weights)
@@ -295,30 +298,12 @@ def test_runners_up(gpu, d, metric, monkeypatch):
     costs = oracle.costs(X, centers, metric.name)
     labels, others = costs.argmin(1).astype("i4"), costs * discounts
     others[np.arange(100), labels] = np.inf
-    left, portable = [], ArrayApiKernels.runners_up
-    monkeypatch.setattr(ArrayApiKernels, "runners_up", lambda *given: left.append(given[1].n) or portable(*given))
+    left, portable = [], ArrayApiKernels.nearest
+    monkeypatch.setattr(ArrayApiKernels, "nearest", lambda *given: left.append(given[1].n) or portable(*given))
     with tuned(gpu, metric) as kernels:
-        found = kernels.runners_up(surveyed(kernels, gpu, X)[0], *map(gpu.put, (centers, labels, discounts)))
+        found = kernels.nearest(surveyed(kernels, gpu, X)[0], Query(*map(gpu.put, (centers, labels, discounts))))
     np.testing.assert_array_equal(to_host(found), others.argmin(1))
     assert 0 < sum(left) < 30  # the rows whose runner-up is one of three equal centres
-
-
-@settings(max_examples=15)
-@given(st.integers(0, 2**32), st.integers(1, 3000), st.integers(-330, 250), st.integers(0, 40))
-def test_totals_and_draws(gpu, seed, n, low, span):
-    rng = np.random.default_rng(seed)
-    values, weights = np.sort(10.0 ** rng.uniform(low, low + span, n)) * (rng.random(n) < 0.9), rng.random(n)
-    vectors = rng.random(3), rng.integers(3, size=n, dtype="i4"), rng.random(n), weights
-    first = int(rng.integers(1 << 62)) | (1 << 31) - 100  # so that the low half of an index overflows
-
-    def drawn(kernels, device):
-        rates, *per_row = map(device.put, vectors)
-        return to_host(kernels.drawn(PoissonSample(first, rates, 0.3, *per_row)))
-
-    with tuned(gpu) as kernels:
-        surveyed(kernels, gpu, np.ones((1, 3), "f4"))
-        assert float(kernels.total(gpu.put(values), gpu.put(weights))) == float(Total.of(values * weights))
-        np.testing.assert_array_equal(drawn(kernels, gpu), drawn(ArrayApiKernels(EUCLIDEAN, HOST), HOST))
 
 
 @pytest.mark.parametrize("d", [3, 32])
@@ -327,7 +312,7 @@ def test_predicting_with_centres_of_another_scale(gpu, d, scale):
     X = oracle.blobs(40, d, 3, dtype="f4")
     centers = X[:9] * np.array([[1], [1], *[[scale]] * 7])
     with tuned(gpu) as kernels:
-        labels = kernels.nearest(surveyed(kernels, gpu, X)[0], gpu.put(centers))
+        labels = kernels.nearest(surveyed(kernels, gpu, X)[0], Query(gpu.put(centers)))
     np.testing.assert_array_equal(to_host(labels), oracle.nearest(X, centers))
 
 
@@ -414,5 +399,5 @@ def test_a_table_of_more_than_two_billion_cells(gpu):
     view = spread.reshape(5, 2**29)[:, :16]
     view[...] = gpu.put(X)
     with tuned(gpu) as kernels:
-        block = replace(surveyed(kernels, gpu, X)[0], X=view)
-        assert to_host(kernels.nearest(block, gpu.put(X.astype("f8")))).tolist() == [0, 1, 2, 3, 4]
+        block = replace(surveyed(kernels, gpu, X)[0], cells=DenseCells(view, gpu))
+        assert to_host(kernels.nearest(block, Query(gpu.put(X.astype("f8"))))).tolist() == [0, 1, 2, 3, 4]

@@ -1,6 +1,7 @@
 """The library as a guest in someone's process: imports, threads, forks, signals, memory and the compile cache."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -62,9 +63,9 @@ def test_a_cache_file_that_holds_another_metrics_code_is_not_used(tmp_path):
     pytest.importorskip("numba")
     code = """
         from xkmeans._core.metrics import Metric
-        from xkmeans._kernels.contract import Block
+        from xkmeans._core.blocks import Block
         from xkmeans._kernels.numba.kernels import HOST, NumbaKernels
-        block, zero = Block(np.array([[3.0, 4.0]]), HOST), (np.zeros((1, 2)), np.zeros(1, np.int32))
+        block, zero = Block.dense(np.array([[3.0, 4.0]]), HOST), (np.zeros((1, 2)), np.zeros(1, np.int32))
         for p in (1.0, 2.0):
             print(*NumbaKernels(Metric("minkowski", p), 1).costs(block, slice(0, 1), *zero))
     """
@@ -81,6 +82,33 @@ def test_without_numba_it_says_so_once():
             print(*(xkmeans.kmeans(np.resize(X, (1_000_000, 2)), 200, init=X).kernels for _ in range(2)), len(caught))
     """
     assert python(code) == ["portable", "portable", "1"]
+
+
+CHANGES_TO_NUMBA = {
+    "another hidden parameter": """
+        from llvmlite import ir
+        usual = callconv.CPUCallConv.get_function_type
+        def longer(*given):
+            known = usual(*given)
+            return ir.FunctionType(known.return_type, [known.args[0], *known.args])
+        callconv.CPUCallConv.get_function_type = longer
+    """,
+    "no switch for reference counts": "del options.DefaultOptions._nrt, cpu._options_mixin._nrt",
+    "a module that has moved": "sys.modules['numba.core.registry'] = None",
+}
+
+
+@pytest.mark.parametrize("change", CHANGES_TO_NUMBA)
+def test_a_numba_whose_internals_have_changed_gives_way_to_the_portable_kernels(change):
+    pytest.importorskip("numba")
+    fit = """
+        X = np.resize(X, (200_000, 2))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = xkmeans.kmeans(X, 200, init=X[:200], n_threads=2)
+        print(fit.kernels, fit.inertia, ["Numba" in str(each.message) for each in caught])
+    """
+    parts = "import numba; from numba.core import callconv, cpu, options", CHANGES_TO_NUMBA[change], fit
+    assert python("\n".join(map(textwrap.dedent, parts))) == ["portable", "0.0", "[True]"]
 
 
 @pytest.mark.slow
@@ -152,19 +180,20 @@ def test_ctrl_c_ends_a_fit_in_the_middle_of_a_pass(kernels):
         import signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X = np.random.default_rng(0).random((1_000_000, 64), "f4")
-        xkmeans.kmeans(X[:99], 3, kernels={kernels!r})
+        xkmeans.kmeans(X[:99_000], 40, init=X[:40], tol=1e9, kernels={kernels!r})  # Compiles all that is needed.
         try:
             print("started", flush=True)
             xkmeans.kmeans(X, 900_000, init=X[:900_000], kernels={kernels!r})  # One pass takes many minutes.
         except KeyboardInterrupt:
-            print("interrupted", threading.active_count())
+            print("interrupted", threading.active_count(), flush=True)
     """
     with subprocess.Popen([sys.executable, "-c", PRELUDE + textwrap.dedent(code)], stdout=subprocess.PIPE) as child:
         try:
             child.stdout.readline()
             time.sleep(4)
             child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=30)[0].split() == [b"interrupted", b"1"]
+            assert select.select([child.stdout], [], [], 3)[0], "it went on for seconds after the signal"
+            assert child.stdout.readline().split() == [b"interrupted", b"1"]
         finally:
             child.kill()
 

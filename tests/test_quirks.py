@@ -70,7 +70,7 @@ def test_casts_on_cupy_are_those_of_numpy(gpu, values, exponent):
 @pytest.fixture
 def rechecked(monkeypatch):
     """The rows that the portable screen has seen, and those that it left in doubt."""
-    counts, nearest = {"seen": 0, "doubtful": 0}, Scorer.nearest
+    counts, nearest = {"seen": 0, "doubtful": 0}, Scorer.screen_rows
 
     def counting(self, rows, barred):
         found = nearest(self, rows, barred)
@@ -78,7 +78,7 @@ def rechecked(monkeypatch):
         counts["doubtful"] += int(host(found[2]).sum())
         return found
 
-    monkeypatch.setattr(Scorer, "nearest", counting)
+    monkeypatch.setattr(Scorer, "screen_rows", counting)
     return counts
 
 

@@ -70,7 +70,7 @@ def test_a_sample_is_scored_against_all_rows():
 
 def test_batches_do_not_change_a_silhouette(monkeypatch):
     X, labels = oracle.blobs(2500, 3, 4), np.arange(2500) % 7
-    monkeypatch.setattr("xkmeans._api.scores._SUMS_AT_ONCE", 2000)
+    monkeypatch.setattr("xkmeans._algorithms.silhouettes._CELLS_AT_ONCE", 2000)
     np.testing.assert_allclose(xkmeans.silhouette_samples(X, labels), metrics.silhouette_samples(X, labels), atol=1e-9)
 
 

@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 import oracle
 import xkmeans
-from xkmeans._algorithms import seeding
+from xkmeans._algorithms.kmeans_plusplus import greedy_seeds
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_in_memory
 from xkmeans._kernels.dispatch import Engine
@@ -31,7 +31,7 @@ def test_candidates_drawn_ahead_follow_the_law_of_k_means_plus_plus():
         law = longer
     rng = np.random.default_rng(0)
     with open_in_memory(X, Metric(), Engine(**TUNED), 1, weights=weights) as rows:
-        seen = Counter(tuple(sorted(seeding.greedy_seeds(rows, k, rng, trials=1))) for _ in range(3000))
+        seen = Counter(tuple(sorted(greedy_seeds(rows, k, rng, trials=1))) for _ in range(3000))
     assert chisquare([seen[each] for each in law], [3000 * chance for chance in law.values()]).pvalue > 1e-3
 
 

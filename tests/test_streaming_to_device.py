@@ -14,8 +14,9 @@ import xkmeans
 from parity import TABLE, WEIGHTS, assert_same
 from xkmeans._core import quirks
 from xkmeans._core.device import device_of, to_host
-from xkmeans._data import opening, streamed, upload
+from xkmeans._data import opening, upload
 from xkmeans._data import rows as base
+from xkmeans._kernels import dispatch
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.dispatch import Engine
 
@@ -33,9 +34,8 @@ def gpu(monkeypatch):
         pytest.skip("the stand-in cannot share a process with CuPy")
     gpu, copy = SimpleNamespace(free=0, sent=[]), upload._copy_beside_kernels
     monkeypatch.setattr(upload, "_copy_beside_kernels", lambda *given: gpu.sent.append(len(given[0])) or copy(*given))
-    monkeypatch.setattr(base, "is_gpu_out_of_memory", lambda error: isinstance(error, OutOfMemoryError))
-    for module in (opening, streamed):
-        monkeypatch.setattr(module, "fits_gpu", lambda size, rows: size <= gpu.free)
+    monkeypatch.setattr(base, "is_out_of_memory", lambda error: isinstance(error, OutOfMemoryError))
+    monkeypatch.setattr(dispatch, "fits_gpu", lambda size, rows: size <= gpu.free)
     with cupy_stand_in.installed(major=7):
         yield gpu
 

@@ -129,7 +129,7 @@ def finish(context: FitContext, best: Outcome, cost_to_beat: float, better: np.n
 
 
 def descended(context: FitContext, partition: Partition, loosely: bool = False, near_cost: float = 0.0) -> Outcome:
-    """Descend, round and order. One that goes `loosely`, or will end near a known cost, may stop once it has settled."""
+    """Descend, round and order. One that goes `loosely`, or will end near a known cost, may stop once settled."""
     options, limits = context.options, context.limits(partition)
     may_settle = partition.rows.n >= _FEW_ROWS and options.tol > 0
     if may_settle and loosely:

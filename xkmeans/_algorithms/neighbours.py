@@ -26,7 +26,7 @@ def costs_at(rows: MemoryRows, which: slice | np.ndarray, centers: Array, labels
 
 
 class Neighbours:
-    """Each row's nearest and second-nearest centre, and its costs there. They stay as they are if the partition moves."""
+    """Each row's nearest and second-nearest centre, and its costs there. They stay if the partition moves on."""
 
     def __init__(self, rows: MemoryRows, partition: Partition) -> None:
         self._rows, self._positions, self._k = rows, partition.positions, partition.k

@@ -43,7 +43,7 @@ def row_bytes(source: Source) -> int:
 
 
 class StreamedRows(Rows):
-    """A `Source` on the host, whose blocks visit the kernels' device in turn. What is kept of a row stays on the host."""
+    """A `Source` on the host, whose blocks visit the kernels' device in turn. Per-row state stays on the host."""
 
     def __init__(
         self,

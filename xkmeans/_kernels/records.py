@@ -75,7 +75,7 @@ def _copied(array: Array) -> Array:
 
 @dataclass(frozen=True)
 class SumLayout:
-    """The columns of `ClusterSums.table`: the limbs of the weighted row sums, those of the weight, and the row count."""
+    """The columns of `ClusterSums.table`: the limbs of the weighted row sums, those of the weight, and the size."""
 
     d: int
     grid: tuple[float, ...]  # a rounder for each limb of the row sums; see `exact_sums.grid_for`

@@ -5,7 +5,7 @@ A tile is scanned against one list of centres, so rows wait in queues until a ti
 * Where rows queue `by_label`, queue j + 1 holds those of cluster j. Such a tile lies near one centre, and only centres
   within twice its radius of that one can win a row. This pays in few dimensions.
 * Where the pass `uses_cache`, every row is scanned, and queue 1 holds those whose last scores are known. They meet only
-  the centres that have moved, and go round again if that leaves a doubt. This pays late in a descent with many clusters.
+  the centres that have moved, and go round again if that leaves a doubt. This pays late in a descent, with a large k.
 * Queue 0 meets every centre.
 """
 
@@ -107,7 +107,7 @@ def next_queue(
 
 @inlined
 def take_tile(local: ThreadLocals, queue: int) -> tuple[np.ndarray, int]:
-    """Empty a queue. Returns its rows, and how many they are. Spare lanes repeat the first, and so write what it does."""
+    """Empty a queue. Returns its rows and their number. Spare lanes repeat the first, and write what it does."""
     rows, size = local.queues[at(queue * TILE) :], local.lengths[at(queue)]
     local.lengths[at(queue)] = 0
     for lane in range(size, TILE):

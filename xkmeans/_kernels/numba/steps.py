@@ -1,4 +1,4 @@
-"""Assignments and descents from Python's side: arrays are allocated and calls saved once, and `descent` does the rest."""
+"""Assignments and descents from Python's side: it allocates arrays and saves calls, and `descent` does the rest."""
 
 from collections.abc import Iterator
 
