@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,7 @@ AWKWARD = 'code;x;note;cluster\n007;1,50;"a;b";old\n008;2,0;=1+1;old\n009; 30 ;"
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(CUSTOMERS, "in.csv")
-    Path("awkward.csv").write_text(AWKWARD)
+    Path("awkward.csv").write_text(AWKWARD, newline="")
 
     def run(line, status=0):
         assert main([*line.split(), *["--kernels", "portable"] * line.startswith(("fit ", "predict "))]) == status
@@ -128,6 +129,32 @@ def test_a_choice_at_the_top_of_the_range_is_pointed_out(run):
     assert "--max-k" not in run("fit in.csv --max-k 6").out
 
 
+@pytest.mark.parametrize(
+    ("content", "keyword", "flag"),
+    [
+        ("x,y\n1,5\n1,5\n", "(columns=)", "(--columns)"),
+        ("x,y\n1,5\n2,7\n4\t5,1,1\n", "(delimiter=)", "(--delimiter)"),
+        ("x;y\n1.234;5\n2.500;7\n", "decimal='.' or decimal=','", "--decimal . or --decimal ,"),
+        ("x\n1,5,3\n2,5,4\n7,25,1\n", "header_row=0", "--no-header"),
+        ("x,y\n1.5,5\n2,\n4,9\n", "missing='skip'", "--missing skip"),
+    ],
+)
+def test_an_error_names_options_in_the_callers_terms(run, content, keyword, flag):
+    Path("bad.csv").write_text(content)
+    message = run("fit bad.csv -k 1 --missing error", 1).err
+    assert flag in message
+    assert "=" not in message
+    with pytest.raises(ValueError, match=re.escape(keyword)) as caught:
+        xkmeans.cluster_table("bad.csv", 1, missing="error")
+    assert "--" not in str(caught.value)
+
+
+def test_a_likely_code_for_missing_is_pointed_out_with_its_flag(run):
+    Path("codes.csv").write_text("x\n1.5\n2\n4\n-200\n-200\n")
+    assert "--na=-200" in run("fit codes.csv -k 1").out
+    assert "x (2 with the median" in run("fit codes.csv -k 1 --na=-200").out
+
+
 def test_a_typed_table_keeps_its_types(run):
     frame = pd.DataFrame({"x": [1.5, 2, 30], "n": pd.array([1, None, 7], "Int64")}, pd.Index(list("abc"), name="who"))
     frame.assign(day=pd.Timestamp("2024-05-01")).to_parquet("in.parquet")
@@ -164,7 +191,7 @@ def test_predict_takes_the_model_of_a_matrix(run):
         ("fit in.csv --memory lots", 2, "such as '2GB'"),
         ("fit in.csv --encoding nope", 2, "unknown encoding"),
         ("fit in.csv --delimiter ab", 2, "one ASCII character"),
-        ("fit in.csv --n-init 0", 2, "n_init"),
+        ("fit in.csv --n-init 0", 2, "--n-init must be"),
         ("fit in.csv -o in.csv", 2, "never overwritten"),
         ("fit in.csv --report link.csv", 2, "never overwritten"),
         ("fit in.csv -o a.csv --save a.csv", 2, "both named"),

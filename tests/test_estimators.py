@@ -111,6 +111,29 @@ def test_refusals(name):
 
 
 @both
+def test_every_parameter_is_checked_as_scikit_learn_would(name):
+    for parameter in make(name).get_params():
+        with pytest.raises(ValueError, match=f"The '{parameter}' parameter of {name} must be") as caught:
+            make(name).set_params(**{parameter: object()}).fit(X)
+        assert isinstance(caught.value, TypeError)
+
+
+@both
+@pytest.mark.parametrize(
+    "wrong",
+    [{"n_clusters": 0}, {"max_iter": 2.0}, {"tol": -1}, {"tol": np.nan}, {"tol": np.inf}, {"n_init": "all"}],
+    ids=str,
+)
+def test_a_wrong_parameter_gets_the_message_of_sklearn(name, wrong):
+    messages = []
+    for module in (xkmeans, cluster):
+        with pytest.raises(ValueError, match="parameter of") as caught:
+            getattr(module, name)(**wrong).fit(X)
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+@both
 def test_centres_set_by_hand_predict(name):
     model = make(name)
     model.cluster_centers_ = X[:4]

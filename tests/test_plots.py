@@ -59,6 +59,13 @@ def test_the_projection_of_a_flat_table_keeps_its_distances(xp, ax):
     assert np.allclose(pdist(centers), pdist(rows[:3]), atol=1e-4)
 
 
+@pytest.mark.parametrize("n", [1, 2, 9])
+def test_rows_that_are_all_alike_are_projected_to_one_point(ax, n):
+    plots.clusters(np.ones((n, 3)), np.ones(n, int), ax=ax)  # Cluster 0 is empty.
+    assert not ax.collections[0].get_offsets().any()
+    assert ax.get_xlabel() == "component 1 (0% of the variance)"
+
+
 def test_a_million_rows_are_sampled_and_the_smallest_cluster_shows(ax):
     rng = np.random.default_rng(0)
     rows, labels = rng.random((1_000_000, 2)), rng.integers(49, size=1_000_000)

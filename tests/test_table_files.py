@@ -116,6 +116,8 @@ def test_text_files(saved, name):
 def test_utf_8_is_never_taken_for_windows_text(saved):
     text = "a,b\n" + "".join(f"\N{MINUS SIGN}{at}.5,€{at * at}\n" for at in range(5))
     assert fit(saved(text), 1).centers.iloc[0].tolist() == [-2.5, 6]
+    text = "a,b\n" + "".join(f"€{at},Zürich\n" for at in (12, 47, 85))
+    assert fit(saved(text), 1, categorical=["b"]).centers.iloc[0].tolist() == [48, "Zürich"]
 
 
 @pytest.mark.parametrize("filler", ["2", "NA", ""])
@@ -152,7 +154,7 @@ def test_predict_trusts_the_fits_decimal_mark_only_in_the_fits_dialect(saved, tm
     points, commas = model("x,y\n15.5,1\n15000.5,1\n"), model("x;y\n15,5;1\n15000,5;1\n")
     for fitted, own, other, label in [(points, ",", ";", 0), (commas, ";", ",", 1)]:
         assert fitted.predict(saved(f"x{own}y\n15.000{own}1\n"), kernels="portable").tolist() == [label]
-        with pytest.raises(ValueError, match=r"'15\.000'.*--decimal.*decimal="):
+        with pytest.raises(ValueError, match=r"'15\.000'.*decimal='\.' or decimal=','"):
             fitted.predict(saved(f"x{other}y\n15.000{other}1\n"))
 
 
@@ -190,6 +192,15 @@ def test_other_formats(saved, tmp_path):
     assert fit(tmp_path / "table.npy").inertia == fit(CLEAN.iloc[:, 1:]).inertia
 
 
+def test_the_keys_of_parquet_folders_are_columns(tmp_path):
+    frame = pd.DataFrame({"x": [1.5, 2, 4, 8], "town": ["São Paulo", "a/b=c", None, "a/b=c"], "year": [9, 10, 10, 11]})
+    frame.to_parquet(tmp_path / "parts", partition_cols=["year", "town"], index=False)
+    result = fit(tmp_path / "parts", 1, scale="none")
+    assert (result.columns, result.filled) == (["x", "year", "town"], {"town": 1})
+    assert result.centers.iloc[0].tolist() == [3.875, 10, "a/b=c"]
+    assert result.encoder.features[-1].levels == ("a/b=c", "São Paulo")
+
+
 def test_a_sheets_own_numbers_are_never_ambiguous(tmp_path):
     book = openpyxl.Workbook()
     for row in [("a", "b"), (1.234, "2,5"), (2.125, "3,5"), (7, "4,125")]:
@@ -215,26 +226,27 @@ def test_any_notation_gives_the_number(cents, marks, frame):
         (TEXT + "Bern,12o0,1,30\n", "'income'.*data row 31 has '12o0'", {"na": ["12o0"]}),
         ("x,y\n" + "1,2\n3,4\n" * 9000 + "5,soon\n", "'y'.*data row 18,001 has 'soon'", {"exclude": ["y"]}),
         ("x,y\n1.5,1\n2.5,2\n4,3+\n", r"'y'.*data row 3 has '3\+'", {"categorical": ["y"]}),
-        ("x;y\n1.234;5\n2.500;7\n", "'1.234'.*--decimal", {"decimal": ","}),
+        ("x;y\n1.234;5\n2.500;7\n", "'1.234'.*decimal=','", {"decimal": ","}),
         (
             "이름,값\n가나,1.5\n다라,4\n".encode("cp949") + "똠,7\n".encode("cp949") * 9,
-            "--encoding",
+            "encoding=",
             {"encoding": "cp949"},
         ),
         (TEXT + "Bern,1\n", "row 31 has 2 cells.*Bern,1", None),
         (TEXT + '"Bern,1,2,3\nBern,1,2,3\n', "row 31 has 1 cell", None),
         ("x\n1,5,3\n2,5,4\n7,25,1\n", "too short for the header", None),
-        ("x\n15,000\n16,000\n", "'15,000'.*--decimal.*In Python: decimal=", {"decimal": "."}),
+        ("x\n15,000\n16,000\n", "'15,000'.*decimal='.'", {"decimal": "."}),
         (TEXT + "Note: see below\nBern,1,2,3\n", "row 31 has 1 cell where.*Note: see below", None),
-        ("x;y\n" + "1;3\n2;4\n" * 9000 + "3;1,500\n", "'1,500'.*--decimal", {"decimal": ","}),
+        ("x;y\n" + "1;3\n2;4\n" * 9000 + "3;1,500\n", "'1,500'.*decimal=','", {"decimal": ","}),
         ("", "empty", None),
         (HEAD, "no rows", None),
     ],
     ids=range(13),
 )
 def test_what_cannot_be_read_is_named(saved, content, message, cure):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=message) as caught:
         fit(saved(content), 1)
+    assert "--" not in str(caught.value)
     if cure:
         assert fit(saved(content), 1, **cure).n_rows == len(content.splitlines()) - 1
 
@@ -282,7 +294,7 @@ def test_headers(saved, text, columns, n):
 def test_public_files(data, name, n, used, dropped):
     result = fit(data / f"files/{name}.csv")
     assert (result.n_rows, len(result.columns), list(result.dropped)) == (n, used, dropped)
-    assert ("--na=-200" in " ".join(result.notes)) == (name == "AirQualityUCI")
+    assert ("na=[-200]" in " ".join(result.notes)) == (name == "AirQualityUCI")
 
 
 def test_the_mall_example(data):

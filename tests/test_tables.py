@@ -262,5 +262,5 @@ def test_the_profile_keeps_its_sizes_whatever_the_columns_are_called():
 
 
 def test_predict_advises_only_what_it_can_do(shop):
-    with pytest.raises(ValueError, match=r"'age'.*has 'old'.*\(In Python: na=\.\.\.\)$"):
+    with pytest.raises(ValueError, match=r"'age'.*has 'old'.*call it missing \(na=\)\.$"):
         fit(shop).predict(shop.assign(age="old"))

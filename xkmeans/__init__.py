@@ -14,11 +14,13 @@ from xkmeans._api.scores import (
     silhouette_samples,
     silhouette_score,
 )
+from xkmeans._old_pickles import install_finder as _install_finder
+from xkmeans._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from xkmeans._api.estimators import KMeans, kmeans_plusplus
 
-__version__ = "0.1.0"
+_install_finder()
 
 __all__ = [
     "Choice",

@@ -70,9 +70,9 @@ class Choice:
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the inertia and the silhouette against k, on a pair of matplotlib axes."""
-        from xkmeans import plots
+        from xkmeans.plots import choice
 
-        return plots.choice(self, axes)
+        return choice(self, axes)
 
 
 class _Judge:

@@ -1,7 +1,8 @@
-"""scikit-learn estimators. This is the only module that imports scikit-learn; it holds no k-means of its own."""
+"""scikit-learn estimators. They use only its public interface, and hold no k-means of their own."""
 
+import math
 import warnings
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,13 +10,25 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from xkmeans._algorithms import seeding
 from xkmeans._algorithms.fit import Options, check_fittable, complaint, fit_rows
 from xkmeans._algorithms.minibatch import Learner, Schedule, first_centers, fit_batches
 from xkmeans._api import result
+from xkmeans._api.estimator_parameters import (
+    ARRAY_LIKE,
+    BOOLEAN,
+    CALLABLE,
+    NONE,
+    SEED,
+    Constraint,
+    check_parameters,
+    instance_of,
+    one_of,
+    real_from,
+    whole_from,
+)
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import HOST, Array, device_of, to_host
 from xkmeans._core.inputs import check_shape, refuse_masked, refuse_sparse
@@ -25,7 +38,11 @@ from xkmeans._data.rows import Rows
 from xkmeans._data.sources import Source
 from xkmeans._kernels.dispatch import Engine
 
-_COUNT = Interval(Integral, 1, None, closed="left")
+_COUNT = whole_from(1)
+# scikit-learn's defaults: how many random starts `n_init="auto"` makes, and how many batches seed a mini-batch fit.
+_KMEANS_STARTS = 10
+_MINIBATCH_STARTS = 3
+_INIT_BATCHES = 3
 
 
 def _generator(random_state: Seed) -> np.random.Generator:
@@ -33,21 +50,26 @@ def _generator(random_state: Seed) -> np.random.Generator:
     return as_generator(check_random_state(None) if random_state is None else random_state)
 
 
-class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """What an estimator can do once it has `cluster_centers_`."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _constraints: ClassVar[dict[str, list[Constraint]]] = {
         "n_clusters": [_COUNT],
-        "init": [StrOptions(set(seeding.INITS)), callable, "array-like"],
-        "n_init": [StrOptions({"auto"}), _COUNT],
+        "init": [one_of(*seeding.INITS), CALLABLE, ARRAY_LIKE],
+        "n_init": [one_of("auto"), _COUNT],
         "max_iter": [_COUNT],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "verbose": ["verbose"],
-        "random_state": ["random_state", np.random.Generator],
-        "backend": [StrOptions({"numpy", "cupy", "auto"}), None],
-        "kernels": [StrOptions({"auto", "portable", "tuned"})],
-        "n_threads": [_COUNT, None],
-        "memory": [Real, str, None],
+        "tol": [real_from(0)],
+        "verbose": [whole_from(0), BOOLEAN],
+        "random_state": [
+            SEED,
+            instance_of(np.random.RandomState, "numpy.random.RandomState"),
+            instance_of(np.random.Generator, "numpy.random.Generator"),
+            NONE,
+        ],
+        "backend": [one_of("numpy", "cupy", "auto"), NONE],
+        "kernels": [one_of("auto", "portable", "tuned")],
+        "n_threads": [_COUNT, NONE],
+        "memory": [instance_of(Real, "float"), instance_of(str, "str"), NONE],
     }
     cluster_centers_: Array
     labels_: Array
@@ -83,6 +105,7 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     @property
     def _n_features_out(self) -> int:
+        """The number of columns that `transform` gives, as `ClassNamePrefixFeaturesOutMixin` documents."""
         return int(self.cluster_centers_.shape[0])
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
@@ -94,12 +117,13 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         if is_dask(X) or is_streamed(X):
             X = X if is_dask(X) or isinstance(X, np.ndarray) else as_source(X)
             self._check_order(X, reset)
-            validate_data(self, _header(X), reset=reset, skip_check_array=True)
+            validate_data(self, _stand_in_row(X), reset=reset, skip_check_array=True)
             return X
         self._check_order(X, reset)
         refuse_sparse(X, "X")
         refuse_masked(X, "X")
-        if device_of(X) is not HOST or (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):
+        is_numeric_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"
+        if is_numeric_matrix or device_of(X) is not HOST:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
 
@@ -110,11 +134,14 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return plain and "cluster_centers_" in fitted and X.shape[1:] == (fitted.get("n_features_in_"),)
 
     def _check_order(self, X: Any, reset: bool) -> None:
-        """scikit-learn compares the names of columns only if they are strings."""
-        names = list(columns) if (columns := getattr(X, "columns", None)) is not None else []
+        """Refuse other columns than the fit's where their names are not strings, which scikit-learn lets pass."""
+        columns = getattr(X, "columns", None)
+        names = [] if columns is None else list(columns)
         if reset:
             self._other_names = [] if all(isinstance(name, str) for name in names) else names
-        elif (fitted := getattr(self, "_other_names", [])) and names and names != fitted:
+            return
+        fitted = getattr(self, "_other_names", [])
+        if fitted and names and names != fitted:
             raise ValueError(f"X must have the columns of the fit in the same order, {fitted}; got {names}.")
 
     def _starts(self, usual: int) -> int:
@@ -139,21 +166,24 @@ class _Centers(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return tags
 
 
-def _header(X: Any) -> Any:
+def _stand_in_row(X: Any) -> Any:
     """A row with the columns of a streamed or Dask table, for scikit-learn to check in its place."""
-    if (columns := getattr(X, "columns", None)) is not None:
+    columns = getattr(X, "columns", None)
+    if columns is not None:
         return pd.DataFrame(np.zeros((1, len(columns))), columns=list(columns))
     shape = (X.n, X.d) if isinstance(X, Source) else X.shape
     check_shape(shape, "X")
-    return np.zeros((1, X.copy().compute_chunk_sizes().shape[1] if np.isnan(shape[1]) else shape[1]))
+    if np.isnan(shape[1]):  # Dask has yet to find it out.
+        shape = X.copy().compute_chunk_sizes().shape
+    return np.zeros((1, shape[1]))
 
 
 def _by_position(weights: Any) -> Any:
-    """scikit-learn ignores the index of a Series."""
+    """Weights without the index of a Series, which scikit-learn ignores."""
     return weights.to_numpy() if hasattr(weights, "to_numpy") else weights
 
 
-class KMeans(_Centers):
+class KMeans(_KMeansBase):
     """A drop-in for `sklearn.cluster.KMeans` on dense data.
 
     The parameters from `refine` on are those of `xkmeans.kmeans`. `copy_x` and `algorithm` are accepted and
@@ -164,14 +194,14 @@ class KMeans(_Centers):
         stop_reason_, history_, restarts_: As in `Clustering`.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_Centers._parameter_constraints,
-        "copy_x": ["boolean"],
-        "algorithm": [StrOptions({"lloyd", "elkan"})],
-        "refine": [StrOptions({"auto"}), "boolean", Interval(Real, 0, None, closed="left")],
-        "metric": [StrOptions(set(METRICS))],
-        "p": [Interval(Real, 1, None, closed="left")],
-        "center": [StrOptions({"auto", "mean"})],
+    _constraints: ClassVar[dict[str, list[Constraint]]] = {
+        **_KMeansBase._constraints,
+        "copy_x": [BOOLEAN],
+        "algorithm": [one_of("lloyd", "elkan")],
+        "refine": [one_of("auto"), BOOLEAN, real_from(0)],
+        "metric": [one_of(*METRICS)],
+        "p": [real_from(1)],
+        "center": [one_of("auto", "mean")],
     }
 
     def __init__(
@@ -215,22 +245,28 @@ class KMeans(_Centers):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
-        self._validate_params()
+        check_parameters(self, self._constraints)
         X = self._checked(X, reset=True)
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = "algorithm='elkan' doesn't make sense for a single cluster, and is ignored."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        self._n_init = self._starts(usual=10)
+        self._n_init = self._starts(usual=_KMEANS_STARTS)
         options = Options(self.n_clusters, self.init, self._n_init, self.refine, self.max_iter, self.tol)
         metric = Metric.named(self.metric, self.p, self.center)
         with open_rows(X, metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
             fit = fit_rows(rows, options, _generator(self.random_state))
-        self.cluster_centers_, self.labels_, self.inertia_ = fit.centers, fit.labels, fit.inertia
-        self.n_iter_, self.stop_reason_, self.history_ = fit.n_iter, fit.stop_reason, fit.history
-        self.restarts_, self._fitted_metric = fit.restarts, metric
+        self.cluster_centers_ = fit.centers
+        self.labels_ = fit.labels
+        self.inertia_ = fit.inertia
+        self.n_iter_ = fit.n_iter
+        self.stop_reason_ = fit.stop_reason
+        self.history_ = fit.history
+        self.restarts_ = fit.restarts
+        self._fitted_metric = metric
         if self.verbose:
             self._narrate()
-        if problem := complaint(fit):
+        problem = complaint(fit)
+        if problem:
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -249,7 +285,7 @@ class KMeans(_Centers):
             print(f"Converged at iteration {self.n_iter_ - 1}: {endings[self.stop_reason_]}.")
 
 
-class MiniBatchKMeans(_Centers):
+class MiniBatchKMeans(_KMeansBase):
     """A drop-in for `sklearn.cluster.MiniBatchKMeans` on dense data, with `partial_fit` for data that keeps arriving.
 
     The parameters from `backend` on are those of `xkmeans.kmeans`.
@@ -258,13 +294,13 @@ class MiniBatchKMeans(_Centers):
         cluster_centers_, labels_, inertia_, n_iter_, n_steps_, n_features_in_, feature_names_in_: As in scikit-learn.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_Centers._parameter_constraints,
+    _constraints: ClassVar[dict[str, list[Constraint]]] = {
+        **_KMeansBase._constraints,
         "batch_size": [_COUNT],
-        "compute_labels": ["boolean"],
-        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
-        "init_size": [_COUNT, None],
-        "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
+        "compute_labels": [BOOLEAN],
+        "max_no_improvement": [whole_from(0), NONE],
+        "init_size": [_COUNT, NONE],
+        "reassignment_ratio": [real_from(0)],
     }
     _learner: Learner
 
@@ -307,17 +343,20 @@ class MiniBatchKMeans(_Centers):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X from random batches of them. `y` is ignored."""
-        self._validate_params()
-        X, rng = self._checked(X, reset=True), _generator(self.random_state)
-        self._n_init = self._starts(usual=3)
+        check_parameters(self, self._constraints)
+        X = self._checked(X, reset=True)
+        rng = _generator(self.random_state)
+        self._n_init = self._starts(usual=_MINIBATCH_STARTS)
         options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
         with open_rows(X, self._metric, self._engine, options.reach, weights=_by_position(sample_weight)) as rows:
             learner = self._start(rows, options, rng)
-            batch, log = min(int(self.batch_size), rows.n), print if self.verbose else None
+            batch = min(int(self.batch_size), rows.n)
+            log = print if self.verbose else None
             schedule = Schedule(batch, self.max_iter, self.tol, self.max_no_improvement, self.reassignment_ratio, log)
             partition = fit_batches(rows, learner, schedule, rng, ordered=not options.given_start)
             self._adopt(learner, rows)
-            self.inertia_, self.n_iter_ = partition.cost(), -(-learner.steps * batch // rows.n)
+            self.inertia_ = partition.cost()
+            self.n_iter_ = math.ceil(learner.steps * batch / rows.n)
             if self.compute_labels:
                 self.labels_ = rows.labels()
         if partition.empty:
@@ -328,12 +367,12 @@ class MiniBatchKMeans(_Centers):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Update the centres from one more batch. Clusters keep their numbers, and a refused batch changes nothing."""
-        self._validate_params()
+        check_parameters(self, self._constraints)
         first = not hasattr(self, "_learner")
         X = self._checked(X, reset=first)
         with open_rows(X, self._metric, self._engine, 4 * self.n_clusters, weights=_by_position(sample_weight)) as rows:
             if first:
-                self._n_init = self._starts(usual=3)
+                self._n_init = self._starts(usual=_MINIBATCH_STARTS)
                 options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
                 learner = self._start(rows, options, _generator(self.random_state))
                 learner.counts[:] = 0  # The step below counts those rows.
@@ -346,15 +385,21 @@ class MiniBatchKMeans(_Centers):
         return self
 
     def _start(self, rows: Rows, options: Options, rng: np.random.Generator) -> Learner:
-        k, size = options.k, self.init_size or 3 * min(self.batch_size, rows.n)
-        if size < k and self.init_size:
-            message = f"init_size={size} should be larger than n_clusters={k}, so {3 * k} rows are used."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        self._init_size = min(int(size) if size >= k else 3 * k, rows.n)
+        """A learner whose centres come from `init_size` rows."""
+        k = options.k
+        size = self.init_size or _INIT_BATCHES * min(self.batch_size, rows.n)
+        if size < k:
+            size = _INIT_BATCHES * k
+            if self.init_size:
+                message = f"init_size={self.init_size} should be larger than n_clusters={k}, so {size} rows are used."
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self._init_size = min(int(size), rows.n)
         return first_centers(rows, options, self._init_size, rng)
 
     def _adopt(self, learner: Learner, rows: Rows) -> None:
-        self._learner, self.n_steps_ = learner, learner.steps
+        """Keep a learner, and publish its centres."""
+        self._learner = learner
+        self.n_steps_ = learner.steps
         self.cluster_centers_ = rows.output_device.put(learner.centers.astype(learner.dtype))
         if hasattr(self, "labels_"):  # They belong to the last centres.
             del self.labels_
@@ -381,12 +426,16 @@ def kmeans_plusplus(
     rng = _generator(random_state)
     with open_rows(X, Metric(), Engine(), 8 * k, weights=_by_position(sample_weight)) as rows:
         check_fittable(rows, k)
-        if x_squared_norms is not None and (length := len(check_array(x_squared_norms, ensure_2d=False))) != rows.n:
-            raise ValueError(
-                f"The length of x_squared_norms {length} should be equal to the length of n_samples {rows.n}."
-            )
+        if x_squared_norms is not None:
+            _check_norms(x_squared_norms, rows.n)
         sample = seeding.working_sample(rows, k, rng)
         indices = seeding.greedy_seeds(sample.rows, k, rng, trials)
         indices = indices if sample.indices is None else sample.indices[indices]
         home = rows.output_device
         return home.put(rows.take(indices), getattr(home.xp, rows.dtype.__name__)), home.put(indices, home.index_dtype)
+
+
+def _check_norms(x_squared_norms: Any, n: int) -> None:
+    length = len(check_array(x_squared_norms, ensure_2d=False))
+    if length != n:
+        raise ValueError(f"The length of x_squared_norms {length} should be equal to the length of n_samples {n}.")

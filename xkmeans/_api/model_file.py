@@ -1,12 +1,13 @@
-"""The model file: an `.npz` of plain arrays and one JSON text, with no pickle. docs/model-file.md has the format."""
+"""The model file: an `.npz` of plain arrays and one JSON text, with no pickle. docs/model-file.md has the format.
+
+A fit comes and goes as a mapping of the fields of `Clustering`. Its labels are not stored.
+"""
 
 import json
 import os
-import secrets
-import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -14,86 +15,75 @@ from typing import IO, Any
 
 import numpy as np
 
-from xkmeans._api.result import Clustering
 from xkmeans._core.device import to_host
+from xkmeans._core.files import whole_file
+from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 
-FORMAT, VERSION = "xkmeans", 1
-_MOST_BYTES = 1 << 33  # unpacked
-_PLAIN_FIELDS = ("inertia", "n_iter", "stop_reason", "backend", "kernels", "occupied")
+FORMAT = "xkmeans"
+VERSION = 1
+_MOST_UNPACKED_BYTES = 8 << 30  # of one array: far above any model's, and a small file cannot claim more memory
+_SCALAR_FIELDS = ("inertia", "n_iter", "stop_reason", "backend", "kernels", "occupied")
+_SEQUENCE_FIELDS = ("history", "restarts")
+_SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
-@contextmanager
-def whole_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Write a file under another name, and give it its own only once it is complete."""
-    given = Path(path).expanduser()
-    if given.exists() and not given.is_file():  # A pipe or a device cannot be replaced.
-        with given.open("wb") as file:
-            yield file
-        return
-    target = given.resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-        draft.replace(target)
-    except OSError as error:
-        if error.filename == str(draft):
-            error.filename = os.fspath(path)
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def save_clustering(result: Clustering, path: str | os.PathLike[str], table: dict[str, Any] | None = None) -> None:
-    """Write a fit without its labels. `table` says how a table's columns become the fit's."""
-    meta = {"format": FORMAT, "version": VERSION, "metric": asdict(result.metric), "columns": result.columns}
-    meta |= {name: getattr(result, name) for name in (*_PLAIN_FIELDS, "history", "restarts")} | {"table": table}
-    text = json.dumps(meta, default=_plain)
-    arrays: dict[str, Any] = {"centers": to_host(result.centers), "sizes": to_host(result.sizes).astype(np.int64)}
+def write_model(path: str | os.PathLike[str], fit: Mapping[str, Any], table: dict[str, Any] | None = None) -> None:
+    """Write the fields of a fit. `table` says how a table's columns become the fit's, and must suit JSON."""
+    meta = {
+        "format": FORMAT,
+        "version": VERSION,
+        "metric": asdict(fit["metric"]),
+        "columns": fit["columns"],
+        **{name: fit[name] for name in _SCALAR_FIELDS + _SEQUENCE_FIELDS},
+        "table": table,
+    }
+    text = json.dumps(meta, default=_json_scalar)
+    centers = to_host(fit["centers"])
+    sizes = to_host(fit["sizes"]).astype(np.int64)
     with whole_file(path) as file:
-        np.savez(file, meta=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez(file, meta=np.frombuffer(text.encode(), np.uint8), centers=centers, sizes=sizes)
 
 
-def _plain(value: Any) -> Any:
+def _json_scalar(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     raise ValueError(f"A model file names columns by text or numbers, so it cannot hold {value!r}.")
 
 
-@contextmanager
-def damaged(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Turn whatever goes wrong in making sense of a file into one clear error."""
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{os.fspath(path)} is damaged, or is not an xkmeans model file ({error}).") from error
-
-
-def read_clustering(path: str | os.PathLike[str]) -> tuple[Clustering, dict[str, Any] | None]:
-    """The inverse of `save_clustering`."""
+def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The `fit` and the `table` that `write_model` was given."""
     with Path(path).expanduser().open("rb") as file:
-        with damaged(path):
-            meta = json.loads(_member(file, "meta").tobytes())
+        with reporting_damage(path):
+            meta = json.loads(_read_array(file, "meta").tobytes())
             if meta["format"] != FORMAT:
                 raise ValueError("its format has another name")
-            newer = meta["version"] > VERSION
-        if newer:
+            is_newer = meta["version"] > VERSION
+        if is_newer:
             raise ValueError(
                 f"{os.fspath(path)} is a version {meta['version']} model file, from a newer xkmeans. "
                 f"This one reads up to version {VERSION}: upgrade it."
             )
-        with damaged(path):
-            return _clustering(meta, _member(file, "centers"), _member(file, "sizes")), meta["table"]
+        with reporting_damage(path):
+            centers = _read_array(file, "centers")
+            sizes = _read_array(file, "sizes")
+            return _checked_fields(meta, centers, sizes), meta["table"]
 
 
-def _member(file: IO[bytes], name: str) -> np.ndarray:
+@contextmanager
+def reporting_damage(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever goes wrong in making sense of a file into one clear error."""
+    try:
+        yield
+    except _SIGNS_OF_DAMAGE as error:
+        raise ValueError(f"{os.fspath(path)} is damaged, or is not an xkmeans model file ({error}).") from error
+
+
+def _read_array(file: IO[bytes], name: str) -> np.ndarray:
     try:
         with zipfile.ZipFile(file) as archive:
-            if archive.getinfo(f"{name}.npy").file_size > _MOST_BYTES:
-                raise ValueError(f"{name} is larger than the limit of {_MOST_BYTES >> 30} GiB")
+            if archive.getinfo(f"{name}.npy").file_size > _MOST_UNPACKED_BYTES:
+                raise ValueError(f"{name} is larger than the limit of {_MOST_UNPACKED_BYTES >> 30} GiB")
             with archive.open(f"{name}.npy") as member:
                 array = np.lib.format.read_array(member, allow_pickle=False)
                 member.read(1)  # Reaching the end checks the checksum.
@@ -102,19 +92,26 @@ def _member(file: IO[bytes], name: str) -> np.ndarray:
         raise ValueError(str(error)) from error
 
 
-def _clustering(meta: dict[str, Any], centers: np.ndarray, sizes: np.ndarray) -> Clustering:
-    columns = meta["columns"] and tuple(tuple(name) if isinstance(name, list) else name for name in meta["columns"])
+def _checked_fields(meta: dict[str, Any], centers: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
+    columns = _column_names(meta["columns"])
     if centers.ndim != 2 or not centers.size or centers.dtype.kind != "f" or not np.isfinite(centers).all():
         raise ValueError("its centres are not a matrix of finite numbers")
-    if sizes.shape != centers.shape[:1] or (columns is not None and len(columns) != centers.shape[1]):
+    k, d = centers.shape
+    if sizes.shape != (k,) or (columns is not None and len(columns) != d):
         raise ValueError("its sizes or columns do not match its centres")
-    return Clustering(
-        centers=centers,
-        labels=None,
-        sizes=sizes,
-        history=tuple(meta["history"]),
-        restarts=tuple(meta["restarts"]),
-        columns=columns,
-        metric=Metric.named(**meta["metric"]),
-        **{name: meta[name] for name in _PLAIN_FIELDS},
-    )
+    return {
+        "centers": centers,
+        "labels": None,
+        "sizes": sizes,
+        "columns": columns,
+        "metric": Metric.named(**meta["metric"]),
+        **{name: meta[name] for name in _SCALAR_FIELDS},
+        **{name: tuple(meta[name]) for name in _SEQUENCE_FIELDS},
+    }
+
+
+def _column_names(stored: list[Any] | None) -> Columns | None:
+    """JSON has no tuples, so the names of a pandas MultiIndex come back as lists."""
+    if stored is None:
+        return None
+    return tuple(tuple(name) if isinstance(name, list) else name for name in stored)

@@ -67,9 +67,9 @@ class Clustering:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file that `xkmeans.load` opens, on any machine."""
-        from xkmeans._api.model_file import save_clustering
+        from xkmeans._api.model_file import write_model
 
-        save_clustering(self, path)
+        write_model(path, vars(self))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds NumPy arrays, so that it opens without the library or device of the fit."""

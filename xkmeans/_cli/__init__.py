@@ -1,1 +1,1 @@
-"""Arguments in, presentation out: the command line, plots and scikit-learn estimators."""
+"""The command line: arguments in, text out."""

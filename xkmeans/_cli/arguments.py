@@ -1,22 +1,36 @@
 """The command line's grammar. It imports nothing large, so that --help is quick."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from xkmeans import __version__
 from xkmeans._core.metrics import METRICS
+from xkmeans._version import __version__
 
 _EXAMPLES = """examples:
   xkmeans fit customers.csv
   xkmeans fit customers.csv -k 5 -o labelled.csv --report clusters.html --save model.npz
   xkmeans predict model.npz newcomers.csv -o labelled.csv"""
+_FILE_HELP = "CSV or TSV (also compressed, or - for standard input), xlsx, npy, or a Parquet file or folder"
 
 
 class UsageError(Exception):
     """A mistake in the arguments."""
 
 
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    """Report a `ValueError` as a mistake in the arguments. It goes around the library's checks of what was typed."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises where argparse would print its usage and exit."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
 
@@ -25,9 +39,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _count_or_auto(text: str) -> int | str:
-    if text != "auto" and not (text.isdecimal() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"must be auto or a whole number of at least 1, got {text!r}")
-    return text if text == "auto" else int(text)
+    if text == "auto":
+        return text
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"must be auto or a whole number of at least 1, got {text!r}")
 
 
 def _effort(text: str) -> Any:
@@ -42,14 +58,20 @@ def _delimiter(text: str) -> str:
 
 
 def parser() -> argparse.ArgumentParser:
+    """The whole grammar. Each command has a module of its name beside this one, with a `run` function."""
     top = _Parser(prog="xkmeans", description="Find the groups in a table with k-means.", epilog=_EXAMPLES)
     top.add_argument("--version", action="version", version=f"xkmeans {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
-    file_help = "CSV or TSV (also compressed, or - for standard input), xlsx, npy, or a Parquet file or folder"
+    _add_fit_command(commands)
+    _add_predict_command(commands)
+    _add_info_command(commands)
+    return top
 
+
+def _add_fit_command(commands: Any) -> None:
     about = "Cluster the rows of a file and describe the clusters."
     fit = commands.add_parser("fit", help=about, description=about, epilog=_EXAMPLES, usage="%(prog)s FILE [options]")
-    fit.add_argument("file", metavar="FILE", help=file_help)
+    fit.add_argument("file", metavar="FILE", help=_FILE_HELP)
     fit.add_argument(
         "-k",
         "--clusters",
@@ -72,18 +94,21 @@ def parser() -> argparse.ArgumentParser:
     machine.add_argument("--memory", metavar="SIZE", help="stream a table past this, as in 2GB (default: 1/4 of RAM)")
     machine.add_argument("--scheduler", metavar="ADDRESS", help="fit on the workers of this Dask scheduler")
 
+
+def _add_predict_command(commands: Any) -> None:
     about = "Label the rows of a file with a saved model."
     predict = commands.add_parser("predict", help=about, description=about, usage="%(prog)s MODEL FILE [options]")
     predict.add_argument("model", metavar="MODEL", help="a file from fit --save")
-    predict.add_argument("file", metavar="FILE", help=file_help)
+    predict.add_argument("file", metavar="FILE", help=_FILE_HELP)
     _add_outputs(predict)
     _add_reading(predict)
     _add_machine(predict).add_argument("--memory", metavar="SIZE", help="accepted as in fit; predict always streams")
 
+
+def _add_info_command(commands: Any) -> None:
     about = "Say what can run on this machine, and why the rest cannot."
     info = commands.add_parser("info", help=about, description=about)
     info.add_argument("--json", action="store_true", help="print one JSON object")
-    return top
 
 
 def _add_outputs(command: argparse.ArgumentParser) -> Any:

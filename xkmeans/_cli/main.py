@@ -1,12 +1,23 @@
 """The `xkmeans` command: its entry point, and how it reports mistakes."""
 
+import errno
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from xkmeans._cli.arguments import UsageError, parser
+from xkmeans._core.option_names import spelled_as_flags
+
+# Exit statuses. The last two are what a shell reports for SIGINT and SIGPIPE.
+_BAD_INPUT = 1
+_BAD_ARGUMENTS = 2
+_INTERRUPTED = 130
+_CLOSED_PIPE = 141
+
+_FONT_WARNING = "The font lacks some characters of the column names, so the pictures show boxes for them."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,43 +26,57 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(argv)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again on its way out.
-        return 141
     except KeyboardInterrupt:
-        return _complain("interrupted", 130)
+        return _fail("interrupted", _INTERRUPTED)
     except UsageError as error:
-        return _complain(str(error), 2)
+        return _fail(str(error), _BAD_ARGUMENTS)
     except OSError as error:
-        return _complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error), 1)
+        if _is_closed_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again on its way out.
+            return _CLOSED_PIPE
+        return _fail(_describe(error), _BAD_INPUT)
     except MemoryError:
-        return _complain("Out of memory. Set a lower budget, as in --memory 1GB.", 1)
+        return _fail("Out of memory. Set a lower budget, as in --memory 1GB.", _BAD_INPUT)
     except (ValueError, RuntimeError) as error:
-        return _complain(str(error), 1)
+        return _fail(str(error), _BAD_INPUT)
     return 0
 
 
 def _run(argv: Sequence[str] | None) -> None:
-    grammar = parser()
-    arguments = grammar.parse_args(argv)
+    arguments = parser().parse_args(argv)
     if arguments.command is None:
         raise UsageError("name a command: fit, predict or info (see xkmeans --help)")
-    from xkmeans._cli import commands
-
-    with warnings.catch_warnings(record=True) as caught:
+    command = import_module(f"xkmeans._cli.{arguments.command}")  # only now, so that --help is quick
+    with spelled_as_flags(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        getattr(commands, arguments.command)(arguments)
+        command.run(arguments)
     sys.stdout.flush()
-    font = "The font lacks some characters of the column names, so the pictures show boxes for them."
-    for message in dict.fromkeys(font if "missing from font" in str(w.message) else str(w.message) for w in caught):
+    messages = (str(warning.message) for warning in caught)
+    # matplotlib warns once for each character.
+    for message in dict.fromkeys(_FONT_WARNING if "missing from font" in each else each for each in messages):
         _say(f"warning: {message}")
 
 
+def _is_closed_pipe(error: OSError) -> bool:
+    """Whether the program that reads the output has ended, as `head` does. Windows calls that an invalid argument."""
+    if isinstance(error, BrokenPipeError):
+        return True
+    is_piped_on_windows = sys.platform == "win32" and not sys.stdout.isatty()
+    return is_piped_on_windows and error.errno == errno.EINVAL and error.filename is None
+
+
+def _describe(error: OSError) -> str:
+    if error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return error.strerror or str(error)
+
+
 def _say(message: str) -> None:
+    """Write one line to standard error, with nothing in it that a terminal would obey."""
     line = " ".join(message.split())
     print("xkmeans:", "".join(each if each.isprintable() else "?" for each in line), file=sys.stderr)
 
 
-def _complain(message: str, status: int) -> int:
+def _fail(message: str, status: int) -> int:
     _say(f"error: {message}")
     return status

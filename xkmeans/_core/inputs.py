@@ -12,6 +12,7 @@ import numpy as np
 from xkmeans._core.device import HOST, Array, Device, device_of, to_host
 
 MOST_COLUMNS = 1 << 20  # A float32 sum over more has no useful error bound.
+_EXACT_IN_FLOAT32_BITS = 16  # float32 holds every type of up to this many bits exactly, in half the memory.
 
 Columns = tuple[Hashable, ...]
 
@@ -41,34 +42,53 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, keep_byte
     if hasattr(X, "columns"):
         X, names = _from_frame(X, name, columns)
     device = device_of(X)
-    X = _from_host(X, name) if device is HOST else X.detach() if device.name == "torch" else X
+    if device is HOST:
+        X = _from_host(X, name)
+    elif device.name == "torch":
+        X = X.detach()
     check_shape(tuple(X.shape), name)
     xp = device.xp
     if X.dtype == xp.float32:
         return Matrix(X, device, np.float32, names)
-    if X.dtype != xp.float64 and not (keep_bytes and device is HOST and X.dtype == np.uint8 and X.flags.c_contiguous):
-        if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
-            raise ValueError(f"{name} must hold real numbers, got {X.dtype}.")
-        # float32 holds every type of up to 16 bits exactly, in half the memory.
-        small = X.dtype == xp.bool or (xp.iinfo if xp.isdtype(X.dtype, "integral") else xp.finfo)(X.dtype).bits <= 16
-        if not small and device.widest_float != xp.float64:
-            return Matrix(to_host(X).astype(np.float64), device, np.float32, names)
-        with X.device if device.name == "cupy" else nullcontext():  # CuPy computes on its current device.
-            X = xp.astype(X, xp.float32 if small else xp.float64)
+    stays_bytes = keep_bytes and device is HOST and X.dtype == np.uint8 and X.flags.c_contiguous
+    if X.dtype != xp.float64 and not stays_bytes:
+        X = _as_floats(X, device, name)
     return Matrix(X, device, np.float64 if device.widest_float == xp.float64 else np.float32, names)
 
 
+def _as_floats(X: Array, device: Device, name: str) -> Array:
+    """X in float32 if that holds its type exactly, and else in float64: on the host, if its device has none."""
+    xp = device.xp
+    if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
+        raise ValueError(f"{name} must hold real numbers, got {X.dtype}.")
+    fits_float32 = _bits(X.dtype, xp) <= _EXACT_IN_FLOAT32_BITS
+    if not fits_float32 and device.widest_float != xp.float64:
+        return to_host(X).astype(np.float64)
+    with X.device if device.name == "cupy" else nullcontext():  # CuPy computes on its current device.
+        return xp.astype(X, xp.float32 if fits_float32 else xp.float64)
+
+
+def _bits(dtype: Any, xp: Any) -> int:
+    if dtype == xp.bool:
+        return 1
+    info = xp.iinfo if xp.isdtype(dtype, "integral") else xp.finfo
+    return int(info(dtype).bits)
+
+
 def refuse_sparse(X: Any, name: str) -> None:
+    """Raise `TypeError` for a sparse matrix of SciPy, CuPy or PyTorch."""
     if hasattr(type(X), "nnz") or (device_of(X).name == "torch" and "sparse" in str(X.layout)):
         raise TypeError(f"{name} is sparse, and xkmeans needs dense data. Convert it, as with {name}.toarray().")
 
 
 def refuse_masked(values: Any, name: str) -> None:
+    """Raise `ValueError` for a masked cell, whose hidden value NumPy would otherwise hand over."""
     if _is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
         raise ValueError(f"{name} is masked at {_place(np.argwhere(values.mask)[0])}. Fill or drop it first.")
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
+    """Refuse any shape but that of a matrix with cells, and with no more columns than the limit."""
     if len(shape) != 2:
         hint = f" For a single column, pass np.reshape({name}, (-1, 1))." if len(shape) == 1 else ""
         raise ValueError(f"{name} must be 2-D, rows by columns; got a {len(shape)}-D array of shape {shape}.{hint}")
@@ -82,14 +102,8 @@ def as_weights(weights: Any, X: Any, n: int, device: Device) -> Array | None:
     """One float64 weight a row, in `device`. A pandas Series is aligned with the index of a pandas `X`."""
     if weights is None:
         return None
-    labelled = _is_instance(weights, "pandas", "Series") and _is_instance(X, "pandas", "DataFrame")
-    if labelled and not weights.index.equals(X.index):
-        if not weights.index.is_unique or not X.index.isin(weights.index).all():
-            raise ValueError(
-                "sample_weight is a Series whose index does not match that of X. "
-                "Pass sample_weight.to_numpy() to match them by position."
-            )
-        weights = weights.reindex(X.index)
+    if _is_instance(weights, "pandas", "Series") and _is_instance(X, "pandas", "DataFrame"):
+        weights = _aligned(weights, X.index)
     if device_of(weights) is HOST:
         weights = _from_host(weights, "sample_weight")
     if device_of(weights).xp.isdtype(weights.dtype, "complex floating"):
@@ -103,16 +117,31 @@ def as_weights(weights: Any, X: Any, n: int, device: Device) -> Array | None:
     return device.put(weights, device.xp.float64)
 
 
+def _aligned(weights: Any, index: Any) -> Any:
+    """A pandas Series of weights, in the order of a frame's index."""
+    if weights.index.equals(index):
+        return weights
+    if not weights.index.is_unique or not index.isin(weights.index).all():
+        raise ValueError(
+            "sample_weight is a Series whose index does not match that of X. "
+            "Pass sample_weight.to_numpy() to match them by position."
+        )
+    return weights.reindex(index)
+
+
 def cell_name(row: int, column: int, columns: Columns | None) -> str:
+    """A cell, for a message. Its column goes by name if it has one."""
     return f"row {row}, column {column if columns is None else repr(columns[column])}"
 
 
 def match_columns(present: Columns, wanted: Columns, name: str) -> list[int]:
     """Where each wanted column stands among those present."""
     counts = Counter(present)
-    if missing := [column for column in wanted if column not in counts]:
+    missing = [column for column in wanted if column not in counts]
+    if missing:
         raise ValueError(f"{name} lacks the columns {missing}; it has {list(present)}.")
-    if repeated := [column for column in wanted if counts[column] > 1]:
+    repeated = [column for column in wanted if counts[column] > 1]
+    if repeated:
         raise ValueError(f"{name} has more than one column named {repeated[0]!r}.")
     places = {column: place for place, column in enumerate(present)}
     return [places[column] for column in wanted]
@@ -124,45 +153,74 @@ def _is_instance(value: object, module: str, *classes: str) -> bool:
 
 
 def _from_host(values: Any, name: str) -> np.ndarray:
+    """Anything that NumPy converts, as an aligned array of numbers in the machine's byte order."""
     refuse_masked(values, name)
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length.") from error
-    if array.dtype.kind in "OSU":
+    if array.dtype.kind in "OSU":  # objects or text
         try:
             return array.astype(np.float64)
         except (TypeError, ValueError):
-            for index, cell in np.ndenumerate(array.astype(object)):
-                try:
-                    float(cell)
-                except (TypeError, ValueError):
-                    raise ValueError(f"{name} must hold numbers, got {cell!r} at {_place(index)}.") from None
+            _refuse_first_non_number(array, name)
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}.")
-    return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.isnative and array.flags.aligned:
+        return array
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def _refuse_first_non_number(array: np.ndarray, name: str) -> None:
+    for index, cell in np.ndenumerate(array.astype(object)):
+        try:
+            float(cell)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} must hold numbers, got {cell!r} at {_place(index)}.") from None
 
 
 def _place(index: Any) -> str:
+    """An index of up to two axes, in words."""
     return ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), index, strict=False)) or "its only cell"
 
 
 def _from_frame(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndarray, Columns]:
-    is_pandas = _is_instance(frame, "pandas", "DataFrame")
-    if not is_pandas:
-        import narwhals
+    """The `wanted` columns of a frame, or all, as floats with NaN for a null; and their names."""
+    if _is_instance(frame, "pandas", "DataFrame"):
+        return _from_pandas(frame, name, wanted)
+    import narwhals
 
-        frame = narwhals.from_native(frame, eager_only=True)
+    frame = narwhals.from_native(frame, eager_only=True)
     columns = tuple(frame.columns)
     if wanted is not None and wanted != columns:
-        places = match_columns(columns, wanted, name)
-        frame, columns = frame.iloc[:, places] if is_pandas else frame[:, places], wanted
-    dtypes = list(frame.dtypes if is_pandas else frame.schema.dtypes())
+        frame = frame[:, match_columns(columns, wanted, name)]
+        columns = wanted
+    dtypes = frame.schema.dtypes()
     for column, dtype in zip(columns, dtypes, strict=True):
-        if not (dtype.kind in "biuf" if is_pandas else dtype.is_numeric() or dtype == narwhals.Boolean):
-            raise ValueError(f"{name} must hold real numbers, but column {column!r} is {dtype}.")
-    single = all(str(dtype).lower() == "float32" for dtype in dtypes)
-    if not is_pandas:
-        return frame.select(narwhals.all().cast(narwhals.Float32 if single else narwhals.Float64)).to_numpy(), columns
-    missing = {} if all(isinstance(dtype, np.dtype) for dtype in dtypes) else {"na_value": np.nan}
-    return frame.to_numpy(np.float32 if single else np.float64, **missing), columns
+        if not (dtype.is_numeric() or dtype == narwhals.Boolean):
+            raise _not_numbers(name, column, dtype)
+    floats = narwhals.Float32 if _all_float32(dtypes) else narwhals.Float64
+    return frame.select(narwhals.all().cast(floats)).to_numpy(), columns
+
+
+def _from_pandas(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndarray, Columns]:
+    columns = tuple(frame.columns)
+    if wanted is not None and wanted != columns:
+        frame = frame.iloc[:, match_columns(columns, wanted, name)]
+        columns = wanted
+    dtypes = list(frame.dtypes)
+    for column, dtype in zip(columns, dtypes, strict=True):
+        if dtype.kind not in "biuf":
+            raise _not_numbers(name, column, dtype)
+    floats = np.float32 if _all_float32(dtypes) else np.float64
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes):  # These have no nulls, and `na_value` would copy.
+        return frame.to_numpy(floats), columns
+    return frame.to_numpy(floats, na_value=np.nan), columns
+
+
+def _all_float32(dtypes: list[Any]) -> bool:
+    return all(str(dtype).lower() == "float32" for dtype in dtypes)
+
+
+def _not_numbers(name: str, column: Hashable, dtype: Any) -> ValueError:
+    return ValueError(f"{name} must hold real numbers, but column {column!r} is {dtype}.")

@@ -5,17 +5,19 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from pyarrow.fs import FileSelector, LocalFileSystem
 
 from xkmeans._core.inputs import Columns, check_shape, match_columns
 from xkmeans._data.sources import Source, batch_rows
 
 _READ_BUFFER = 1 << 16  # bytes for each column; without one, a whole row group is read at once
+_NUMBER_TESTS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
 
 
 class ParquetTable:
@@ -30,38 +32,34 @@ class ParquetTable:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not Path(path).exists():
             raise FileNotFoundError(f"There is no file or folder {os.fspath(path)}.")
-        root = Path(path).absolute()
-        with _naming(path):
-            files = sorted(ds.dataset(root, format="parquet", schema=pa.schema([])).files, key=_natural)
-        if not files:
+        with _naming_in_errors(path):
+            self._keys_by_file, key_schema = _find_files(Path(path).absolute())
+        if not self._keys_by_file:
             raise ValueError(f"{os.fspath(path)} holds no Parquet files.")
-        self._files = {file: _folder_keys(Path(file).relative_to(root)) for file in files}
-        self.n, schemas = 0, []
-        for file in self._files:
-            with _naming(file), pq.ParquetFile(file) as reader:
+        self.n = 0
+        schemas = {}
+        for file in self._keys_by_file:
+            with _naming_in_errors(file), pq.ParquetFile(file) as reader:
                 self.n += reader.metadata.num_rows
-                schemas.append(reader.schema_arrow)
-        indexes = (name for each in schemas for name in (each.pandas_metadata or {}).get("index_columns", []))
-        self.index_columns = {name for name in indexes if isinstance(name, str)}
-        for file, schema in zip(self._files, schemas, strict=True):
-            if odd := sorted((set(schema.names) ^ set(schemas[0].names)) - self.index_columns):
-                raise ValueError(f"{files[0]} and {file} do not both have the columns {odd}.")
-        names = dict.fromkeys(name for keys in self._files.values() for name in keys if name not in schemas[0].names)
-        keys = pa.schema([(name, _key_type([each.get(name) for each in self._files.values()])) for name in names])
-        with _naming(path):
-            self.schema: pa.Schema = pa.unify_schemas([*schemas, keys], promote_options="permissive")
+                schemas[file] = reader.schema_arrow
+        self.index_columns = {name for schema in schemas.values() for name in _index_columns(schema)}
+        _check_same_columns(schemas, self.index_columns)
+        stored = next(iter(schemas.values())).names
+        keys = pa.schema([_widened(key) for key in key_schema if key.name not in stored])
+        with _naming_in_errors(path):
+            self.schema: pa.Schema = pa.unify_schemas([*schemas.values(), keys], promote_options="permissive")
 
     def batches(self, rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order, at most `rows` at a time, with the named columns in the types of `schema`."""
         schema = self.schema if columns is None else pa.schema([self.schema.field(name) for name in columns])
-        for file, keys in self._files.items():
-            with _naming(file), pq.ParquetFile(file, buffer_size=_READ_BUFFER, pre_buffer=False) as reader:
+        for file, keys in self._keys_by_file.items():
+            with _naming_in_errors(file), pq.ParquetFile(file, buffer_size=_READ_BUFFER, pre_buffer=False) as reader:
                 stored = set(reader.schema_arrow.names)
                 for batch in reader.iter_batches(rows, columns=[name for name in schema.names if name in stored]):
                     arrays = [
                         batch[field.name].cast(field.type, safe=False)
                         if field.name in stored
-                        else pa.repeat(pa.scalar(keys.get(field.name), pa.string()).cast(field.type), len(batch))
+                        else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
                         for field in schema
                     ]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -71,16 +69,18 @@ class ParquetSource(Source):
     """The columns of a Parquet table, which must be numbers. `columns` picks and orders them by name."""
 
     def __init__(self, path: str | os.PathLike[str], columns: Columns | None = None) -> None:
-        self.table = table = ParquetTable(path)
-        present = tuple(name for name in table.schema.names if name not in table.index_columns)
+        self.table = ParquetTable(path)
+        schema = self.table.schema
+        present = tuple(name for name in schema.names if name not in self.table.index_columns)
         wanted = present if columns is None else tuple(map(str, columns))  # Parquet stores every name as text.
         self._names = [present[place] for place in match_columns(present, wanted, os.fspath(path))]
-        self.n, self.d, self.columns = table.n, len(wanted), wanted
+        self.n = self.table.n
+        self.d = len(wanted)
+        self.columns = wanted
         check_shape((self.n, self.d), os.fspath(path))
-        types = [table.schema.field(name).type for name in self._names]
-        numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+        types = [schema.field(name).type for name in self._names]
         for name, kind in zip(self._names, types, strict=True):
-            if not any(test(kind) for test in numeric):
+            if not any(test(kind) for test in _NUMBER_TESTS):
                 raise ValueError(f"{os.fspath(path)} must hold real numbers, but column {name!r} is {kind}.")
         self.dtype = np.float32 if set(types) == {pa.float32()} else np.float64
 
@@ -90,23 +90,45 @@ class ParquetSource(Source):
             yield np.asarray(batch.cast(floats, safe=False).to_tensor(null_to_nan=True))
 
 
-def _folder_keys(file: Path) -> dict[str, str]:
-    """The values that `key=value` folders give a file's rows, but for missing ones."""
-    pairs = (map(unquote, folder.split("=", 1)) for folder in file.parent.parts if "=" in folder)
-    return {name: value for name, value in pairs if value != "__HIVE_DEFAULT_PARTITION__"}
+def _find_files(root: Path) -> tuple[dict[str, dict[str, Any]], pa.Schema]:
+    """The files at `root` in natural order, each with the values of its `key=value` folders; and those keys' types.
+
+    `ds.dataset` would merge the keys into a file's columns, and fail where the file stores a key in another type.
+    """
+    where = FileSelector(root.as_posix(), recursive=True) if root.is_dir() else [root.as_posix()]
+    options = ds.FileSystemFactoryOptions(root.as_posix(), ds.HivePartitioning.discover())
+    factory = ds.FileSystemDatasetFactory(LocalFileSystem(), where, ds.ParquetFileFormat(), options)
+    key_schema = factory.inspect_schemas()[-1]
+    files = sorted(factory.finish(key_schema).get_fragments(), key=lambda file: _natural_order(file.path))
+    return {file.path: ds.get_partition_keys(file.partition_expression) for file in files}, key_schema
 
 
-def _key_type(values: list[str | None]) -> pa.DataType:
-    whole = all(value is None or re.fullmatch(r"-?[0-9]{1,18}", value) for value in values)
-    return pa.int64() if whole else pa.string()
+def _widened(key: pa.Field) -> pa.Field:
+    """Arrow reads a whole-number key as int32, where pandas and Polars will have had int64."""
+    return key.with_type(pa.int64()) if pa.types.is_integer(key.type) else key
 
 
-def _natural(path: str) -> list[str | int]:
+def _natural_order(path: str) -> list[str | int]:
+    """A sort key that compares runs of digits as numbers."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
+def _index_columns(schema: pa.Schema) -> list[str]:
+    """The columns that hold a pandas index. A plain range is described in the metadata, and has no column."""
+    described = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in described if isinstance(name, str)]
+
+
+def _check_same_columns(schemas: dict[str, pa.Schema], index_columns: set[str]) -> None:
+    first = next(iter(schemas))
+    for file, schema in schemas.items():
+        unshared = (set(schema.names) ^ set(schemas[first].names)) - index_columns
+        if unshared:
+            raise ValueError(f"{first} and {file} do not both have the columns {sorted(unshared)}.")
+
+
 @contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+def _naming_in_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:

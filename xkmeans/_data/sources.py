@@ -9,6 +9,11 @@ import numpy as np
 
 from xkmeans._core.device import HOST, slices
 from xkmeans._core.inputs import Columns, as_matrix, as_weights, check_shape, refuse_masked
+from xkmeans._core.streams import rechunked
+
+# A batch that is being decoded: enough to repay a call, and few enough to stay in the cache.
+_MOST_BATCH_ROWS = 1 << 16
+_MOST_BATCH_CELLS = 1 << 20
 
 
 class Source(ABC):
@@ -30,8 +35,9 @@ class Source(ABC):
     def take(self, indices: np.ndarray) -> np.ndarray:
         """The rows at `indices`. This reads the table; a source that can seek does better."""
         order = np.argsort(indices, kind="stable")
-        wanted, start = indices[order], 0
+        wanted = indices[order]
         found = np.empty((len(indices), self.d), float_type(self))
+        start = 0
         for block in self.blocks(batch_rows(self.d)):
             first, last = wanted.searchsorted([start, start + len(block)])
             found[order[first:last]] = block[wanted[first:last] - start]
@@ -58,7 +64,9 @@ class ArraySource(Source):
             yield as_matrix(self.array[some]).values
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        return as_matrix(self.array[indices]).values if len(indices) else np.empty((0, self.d), self.dtype)
+        if not len(indices):
+            return np.empty((0, self.d), self.dtype)
+        return as_matrix(self.array[indices]).values
 
 
 def float_type(source: Source) -> type[np.floating]:
@@ -67,6 +75,7 @@ def float_type(source: Source) -> type[np.floating]:
 
 
 def column_names(source: Source) -> Columns | None:
+    """The names of a source's columns, if it has any, checked against their number."""
     if source.columns is None:
         return None
     if len(source.columns) != source.d:
@@ -76,33 +85,48 @@ def column_names(source: Source) -> Columns | None:
 
 def even_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
     """The table in blocks of exactly `rows`, but for the last, so that every pass cuts it in the same places."""
-    done, filled, gathered, dtype = 0, 0, np.empty(0), float_type(source)
+    dtype = float_type(source)
+    sizes = (some.stop - some.start for some in slices(source.n, rows))
+
+    def join(parts: Iterator[np.ndarray]) -> np.ndarray:
+        return _one_block(parts, next(sizes), dtype)
+
+    return rechunked(_checked_blocks(source, rows), rows, join)
+
+
+def _checked_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
+    """A source's own blocks, refused unless they add up to the shape that it declared."""
+    count = 0
     for block in source.blocks(rows):
         if block.ndim != 2 or block.shape[1] != source.d:
             raise ValueError(f"X has {source.d} columns, but one of its blocks has shape {block.shape}.")
-        if done + filled + len(block) > source.n:
+        count += len(block)
+        if count > source.n:
             raise ValueError(f"X should have {source.n:,} rows, but has more. Did it change while it was read?")
-        while len(block):
-            size = min(rows, source.n - done)
-            piece, block = as_matrix(block[: size - filled]).values, block[size - filled :]
-            if len(piece) == size:
-                gathered = piece.astype(dtype, copy=False) if dtype is np.float32 else piece  # Rounded as the rest are.
-            else:
-                gathered = gathered if filled else np.empty((size, source.d), dtype)
-                gathered[filled : filled + len(piece)] = piece
-            filled += len(piece)
-            if filled == size:
-                yield gathered
-                done, filled = done + size, 0
-    if done < source.n:
-        raise ValueError(
-            f"X should have {source.n:,} rows, but has {done + filled:,}. Did it change while it was read?"
-        )
+        yield block
+    if count < source.n:
+        raise ValueError(f"X should have {source.n:,} rows, but has {count:,}. Did it change while it was read?")
+
+
+def _one_block(parts: Iterator[np.ndarray], size: int, dtype: type[np.floating]) -> np.ndarray:
+    """Parts that have `size` rows in all, as one block of floats. A lone part is not copied."""
+    first = as_matrix(next(parts)).values
+    if len(first) == size:
+        if dtype is np.float32:  # It is rounded as a block of several parts would be.
+            return first.astype(dtype, copy=False)
+        return first
+    block = np.empty((size, first.shape[1]), dtype)
+    block[: len(first)] = first
+    filled = len(first)
+    for part in parts:
+        block[filled : filled + len(part)] = as_matrix(part).values
+        filled += len(part)
+    return block
 
 
 def batch_rows(d: int) -> int:
-    """Rows to decode at a time: enough to repay a call, and few enough to stay in the cache."""
-    return max(1, min(1 << 16, (1 << 20) // d))
+    """How many rows of `d` columns to decode at a time."""
+    return max(1, min(_MOST_BATCH_ROWS, _MOST_BATCH_CELLS // d))
 
 
 def checked_weights(weights: Any, n: int, X: Any = None) -> np.ndarray:

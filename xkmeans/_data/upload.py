@@ -1,13 +1,14 @@
 """Copying host blocks to a device, each while the one before it is computed on."""
 
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device
+from xkmeans._core.streams import prefetched
 
 
 def uploaded(blocks: Iterator[np.ndarray], device: Device) -> Generator[Array, None, None]:
@@ -15,23 +16,14 @@ def uploaded(blocks: Iterator[np.ndarray], device: Device) -> Generator[Array, N
     if device is HOST:
         yield from blocks
         return
-
-    def fetch() -> Array | None:
-        block = next(blocks, None)
-        if block is None:
-            return None
-        return _copy_beside_kernels(block, device) if device.name == "cupy" else device.put(block)
-
-    with ThreadPoolExecutor(1, "xkmeans-upload") as thread:
-        coming = thread.submit(fetch)
-        while (array := coming.result()) is not None:
-            coming = thread.submit(fetch)
+    on_cupy = device.name == "cupy"
+    copies = (_copy_beside_kernels(block, device) if on_cupy else device.put(block) for block in blocks)
+    with closing(prefetched(copies, "xkmeans-upload")) as arrays:
+        for array in arrays:
             try:
                 yield array
             finally:
-                if (
-                    device.name == "cupy"
-                ):  # A later copy reuses a dropped block at once, so its kernels must have ended.
+                if on_cupy:  # A later copy reuses a dropped block at once, so its kernels must have ended.
                     device.handle.synchronize()
 
 

@@ -10,20 +10,24 @@ import numpy as np
 from xkmeans._algorithms.fit import Options
 from xkmeans._api.choose_k import Choice, choose_k
 from xkmeans._api.kmeans import kmeans
-from xkmeans._api.model_file import damaged, read_clustering
+from xkmeans._api.model_file import read_model, reporting_damage
 from xkmeans._api.result import Clustering
 from xkmeans._core.checks import check_choice
 from xkmeans._core.metrics import Metric
+from xkmeans._core.option_names import for_caller
 from xkmeans._data.budget import LEAST_BUDGET, Store, memory_budget
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._tables.encoded import EncodedRows
-from xkmeans._tables.encoder import MISSING, SCALES, Encoder, fit_encoder
-from xkmeans._tables.model import TableClustering, restore
-from xkmeans._tables.opening import open_table
-from xkmeans._tables.profile import describe
-from xkmeans._tables.survey import Selection, Survey
-from xkmeans._tables.table import Reading, Table
-from xkmeans._tables.wording import counted, naming_keywords
+from xkmeans._tables.encode.encoder import MISSING_RULES, SCALES
+from xkmeans._tables.encode.rows import EncodedRows
+from xkmeans._tables.encode.scaling import fit_encoder
+from xkmeans._tables.encode.scan import ScannedTable
+from xkmeans._tables.encode.selection import Selection
+from xkmeans._tables.model import TableClustering
+from xkmeans._tables.read.opening import open_table
+from xkmeans._tables.read.options import ReadOptions
+from xkmeans._tables.report.describe import describe
+from xkmeans._tables.saving import fields_from_json
+from xkmeans._tables.wording import counted
 
 __all__ = ["TableClustering", "cluster_table", "load"]
 
@@ -61,86 +65,105 @@ def cluster_table(
         **options: Those of `kmeans`; and for a file, `delimiter`, `decimal`, `encoding`, `header_row` (from 1,
             or 0 for none), `sheet` and `na` (further codes for a missing cell).
     """
-    ks = list(ks) if isinstance(ks, Iterator) else ks
+    if isinstance(ks, Iterator):  # It is read twice.
+        ks = list(ks)
     check_choice("scale", scale, SCALES)
-    check_choice("missing", missing, MISSING)
-    reading, options = Reading.among(options)
-    metric = checked_options(n_clusters, options)
-    half = max(LEAST_BUDGET, memory_budget(memory) // 2)  # One half is for the table, and one for the fit.
+    check_choice("missing", missing, MISSING_RULES)
+    read_options, fit_options = ReadOptions.split_from(options)
+    metric = check_fit_options(n_clusters, fit_options)
+    half_budget = max(LEAST_BUDGET, memory_budget(memory) // 2)  # One half is for the table, and one for the fit.
     weight_column = sample_weight if isinstance(sample_weight, str) else None
-    selection = Selection(_listed(columns), _listed(exclude) or (), _listed(categorical) or (), weight_column)
-    with naming_keywords(not isinstance(table, Table)):  # The command line opens its own table.
-        survey = Survey(open_table(table, reading), selection, reading, Store(half), options.get("progress", False))
-        if weight_column is None:
-            survey.weigh(sample_weight)
-        encoder, n = fit_encoder(survey, scale, missing, metric.p)
-        rows = EncodedRows(survey, encoder, n)
-        fit, choice = _fit(rows, n_clusters, ks, scheduler, half, options)
-        clusters, glimpse, labels = describe(survey, encoder, fit, rows.n_weighty)
+    selection = Selection(
+        columns=None if columns is None else _name_list(columns),
+        exclude=_name_list(exclude),
+        categorical=_name_list(categorical),
+        weight=weight_column,
+    )
+
+    opened = open_table(table, read_options)
+    scan = ScannedTable(opened, selection, read_options, Store(half_budget), fit_options.get("progress", False))
+    if weight_column is None:
+        scan.set_weights(sample_weight)
+    encoder, n_clustered = fit_encoder(scan, scale, missing, metric.p)
+    rows = EncodedRows(scan, encoder, n_clustered)
+    fit, choice = _fit(rows, n_clusters, ks, scheduler, half_budget, fit_options)
+    description = describe(scan, encoder, fit, rows.n_with_weight)
+
     return TableClustering(
         fit,
         encoder,
-        clusters,
-        labels=survey.table.as_labels(labels),
-        dropped=survey.dropped,
-        filled=_filled(survey, encoder),
-        skipped=survey.n - n,
-        notes=(*survey.reader.assumptions(), *survey.hints, *(_choice_notes(choice, ks) if choice else ())),
+        description.clusters,
+        labels=opened.as_labels(description.labels),
+        dropped=scan.dropped,
+        filled=_gap_counts(scan) if missing == "median" else {},
+        skipped=scan.n - n_clustered,
+        notes=(*scan.reader.assumptions(), *scan.hints, *_choice_notes(choice, ks)),
         choice=choice,
-        glimpse=glimpse,
-        na=reading.na,
-        decimal=survey.reader.decimal,
-        delimiter=survey.table.delimiter,
+        sample=description.sample,
+        na=read_options.na,
+        decimal=scan.reader.decimal,
+        delimiter=opened.delimiter,
     )
 
 
-def _choice_notes(choice: Choice, ks: Iterable[int]) -> list[str]:
-    hint = f"{choice.k} is the largest k that was tried; a larger one may do better. Raise --max-k (in Python, ks)."
-    return [*choice.notes, hint] if choice.k == max(ks) else list(choice.notes)
+def _name_list(names: Any) -> list[Any]:
+    """One name, several or None, as a list."""
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(names)
 
 
-def _listed(names: Any) -> list[Any] | None:
-    return None if names is None else [names] if isinstance(names, str) else list(names)
-
-
-def checked_options(n_clusters: Any, options: dict[str, Any]) -> Metric:
-    """Refuse bad options before a long file is read."""
+def check_fit_options(n_clusters: Any, options: dict[str, Any]) -> Metric:
+    """Refuse bad options of `kmeans` before a long file is read. Returns the metric that they name."""
     search = {name: value for name, value in options.items() if name in Options.__dataclass_fields__}
     engine = {name: value for name, value in options.items() if name in Engine.__dataclass_fields__}
-    if unknown := options.keys() - (kmeans.__kwdefaults__ or {}).keys():
+    unknown = options.keys() - (kmeans.__kwdefaults__ or {}).keys()
+    if unknown:
         raise TypeError(f"cluster_table has no option {min(unknown)!r}.")
     if isinstance(n_clusters, str) and n_clusters != "auto":
         raise ValueError(f"n_clusters must be 'auto' or a whole number, got {n_clusters!r}.")
     Options(1 if n_clusters == "auto" else n_clusters, **search)
-    Engine(**engine).place(np.ones((1, 1)), 0)
+    Engine(**engine).place(np.ones((1, 1)), 0)  # This fails for a backend that cannot run here.
     return Metric.named(options.get("metric", "euclidean"), options.get("p", 2), options.get("center", "auto"))
 
 
 def _fit(
     rows: EncodedRows, n_clusters: Any, ks: Iterable[int], scheduler: str | None, memory: int, options: dict[str, Any]
 ) -> tuple[Clustering, Choice | None]:
+    """Cluster the encoded rows. There is a `Choice` if `n_clusters` is "auto"."""
     if n_clusters != "auto" and n_clusters > rows.n:
         raise ValueError(
             f"{n_clusters:,} clusters were asked for, but the table has only {counted(rows.n, 'row')} to cluster."
         )
-    with rows.placed(scheduler) as X:
-        options = options | {"sample_weight": rows.weights, "memory": memory if X is rows else None}
+    with rows.as_input(scheduler) as X:
+        is_streamed = X is rows
+        options = options | {"sample_weight": rows.weights, "memory": memory if is_streamed else None}
         choice = choose_k(X, ks, **options) if n_clusters == "auto" else None
         fit = choice.best if choice else kmeans(X, n_clusters, **options)
-        if scheduler is not None:
-            fit = replace(fit, labels=rows.collected(fit.labels))
-    return fit, choice and replace(choice, best=fit)
+        if scheduler is not None:  # The labels go with the connection.
+            fit = replace(fit, labels=rows.fetch_labels(fit.labels))
+    return fit, replace(choice, best=fit) if choice else None
 
 
-def _filled(survey: Survey, encoder: Encoder) -> dict[str, int]:
-    gaps = zip(survey.columns, survey.gaps.tolist(), strict=True)
-    return {column.name: count for column, count in gaps if count and encoder.missing == "median"}
+def _gap_counts(scan: ScannedTable) -> dict[str, int]:
+    return {column.name: count for column, count in zip(scan.columns, scan.gaps.tolist(), strict=True) if count}
+
+
+def _choice_notes(choice: Choice | None, ks: Iterable[int]) -> list[str]:
+    if choice is None:
+        return []
+    notes = list(choice.notes)
+    if choice.k == max(ks):
+        advice = for_caller(python="Extend ks=", command_line="Raise --max-k")
+        notes.append(f"{choice.k} is the largest k that was tried; a larger one may do better. {advice} to try it.")
+    return notes
 
 
 def load(path: str | os.PathLike[str]) -> Clustering | TableClustering:
     """Open what `.save` wrote, ready to predict. It has NumPy centres and no labels."""
-    clustering, table = read_clustering(path)
+    fit, table = read_model(path)
+    clustering = Clustering(**fit)
     if table is None:
         return clustering
-    with damaged(path):
-        return restore(clustering, table)
+    with reporting_damage(path):
+        return TableClustering(**fields_from_json(clustering, table))

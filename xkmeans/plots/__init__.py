@@ -1,6 +1,6 @@
 """Pictures of clusters and of how they were found. Each takes matplotlib axes, or makes its own, and returns them."""
 
-from xkmeans.plots._cells import profile, silhouettes
+from xkmeans.plots._bands import profile, silhouettes
 from xkmeans.plots._curves import choice, convergence, elbow, restarts, silhouette
 from xkmeans.plots._points import clusters, overview
 

@@ -6,37 +6,55 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.ticker import MaxNLocator
 
-INK, ACCENT, FAINT = "#2b5d8c", "#d1495b", "#8a8f98"
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # A user's "$" is a dollar sign.
+INK = "#2b5d8c"  # of lines
+ACCENT = "#d1495b"  # of what the reader should find first
+FAINT = "#8a8f98"  # of what is only there for comparison
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # A user's "$" is a dollar sign.
+PICTURE_INCHES = (6.4, 4.8)  # matplotlib's default
+OVERVIEW_INCHES = (11, 8.5)  # a sheet of letter paper on its side
+
+_NO_CLUSTER = (0.85, 0.85, 0.85, 1.0)
+_MOST_LABEL_CHARACTERS = 60  # fit along an axis
 
 
-def new_axes(rows: int = 1, columns: int = 1, size: tuple[float, float] = (6.4, 4.8)) -> Any:
-    from matplotlib import pyplot
+def new_axes(rows: int = 1, columns: int = 1, size: tuple[float, float] = PICTURE_INCHES) -> Any:
+    """The axes of a new pyplot figure."""
+    from matplotlib import pyplot  # It picks a window system, which a caller who brings axes may not want.
 
-    return pyplot.subplots(rows, columns, figsize=size, layout="constrained")[1]
+    _, axes = pyplot.subplots(rows, columns, figsize=size, layout="constrained")
+    return axes
 
 
-def framed(ax: Any, title: str, x: str, y: str) -> Any:
-    ax = new_axes() if ax is None else ax
-    ax.set_title(title, loc="left", **PLAIN)
-    ax.set_xlabel(short(x, 60), **PLAIN)
-    ax.set_ylabel(short(y, 60), **PLAIN)
+def titled_axes(ax: Any, title: str, x_label: str, y_label: str) -> Any:
+    """The given axes, or new ones, with their title and labels."""
+    if ax is None:
+        ax = new_axes()
+    ax.set_title(title, loc="left", **PLAIN_TEXT)
+    ax.set_xlabel(shortened(x_label, _MOST_LABEL_CHARACTERS), **PLAIN_TEXT)
+    ax.set_ylabel(shortened(y_label, _MOST_LABEL_CHARACTERS), **PLAIN_TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
 def whole_ticks(axis: Any) -> None:
+    """Put ticks at whole numbers only."""
     axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def short(name: object, length: int) -> str:
+def shortened(name: object, length: int) -> str:
+    """A name on one line. A long one loses its middle, since names often differ only at the end."""
     text = " ".join(str(name).split())
-    return text if len(text) <= length else f"{text[: length // 2]}\N{HORIZONTAL ELLIPSIS}{text[1 - length // 2 :]}"
+    if len(text) <= length:
+        return text
+    half = length // 2
+    return f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[1 - half :]}"
 
 
 def colours(labels: np.ndarray) -> np.ndarray:
-    """A cluster has the same colour in every picture. They repeat after 60; label -1 is pale grey."""
-    paired = colormaps["tab20"](np.arange(20))
-    mixed = np.arange(20) * 9 % 20  # These two maps come in shades of one hue; neighbours should differ.
-    wheel = np.concatenate([paired[::2], colormaps["tab20b"](mixed), paired[1::2], colormaps["tab20c"](mixed)])
-    return np.where((labels >= 0)[:, None], wheel[labels % len(wheel)], (0.85, 0.85, 0.85, 1.0))
+    """The RGBA colour of each label, the same in every picture. They repeat after 60; label -1 is pale grey."""
+    dark_and_light = colormaps["tab20"](np.arange(20))
+    mixed = np.arange(20) * 9 % 20  # The other two maps come in shades of one hue; neighbours should differ.
+    wheel = np.concatenate(
+        [dark_and_light[::2], colormaps["tab20b"](mixed), dark_and_light[1::2], colormaps["tab20c"](mixed)]
+    )
+    return np.where((labels >= 0)[:, None], wheel[labels % len(wheel)], _NO_CLUSTER)

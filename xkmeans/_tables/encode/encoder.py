@@ -1,0 +1,118 @@
+"""From a table's values to the matrix that is clustered: gaps filled, numbers scaled, categories spread out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from xkmeans._core.option_names import option_set_to
+from xkmeans._tables.encode.scan import ScannedTable
+from xkmeans._tables.read.table import Table
+from xkmeans._tables.read.transpose import transposed
+
+SCALES = ("standard", "minmax", "robust", "log", "none")
+MISSING_RULES = ("median", "error", "skip")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A used column. A number becomes `(value - shift) / spread`; a category, `height` in its level's place.
+
+    The fields, and those of `Encoder`, are the keys of the model file.
+    """
+
+    name: str
+    levels: tuple[str, ...] | None = None  # None for a number
+    fill: float = 0.0  # in place of a missing number
+    shift: float = 0.0
+    spread: float = 1.0
+    height: float = 1.0
+
+    @property
+    def width(self) -> int:
+        """Its number of columns in the matrix. Two levels need only one, in which the first is 0."""
+        return len(self.levels) if self.levels and len(self.levels) > 2 else 1
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The rule that turns blocks into rows of the matrix, for the fit and for every later table."""
+
+    features: tuple[Feature, ...]
+    scale: str = "none"
+    missing: str = "error"
+    dtype: str = "float64"
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Each feature's first column in the matrix, and then the matrix's width."""
+        return np.cumsum([0, *(feature.width for feature in self.features)])
+
+    @property
+    def width(self) -> int:
+        """The number of columns in the matrix."""
+        return int(self.starts[-1])
+
+    def rows_to_cluster(self, block: np.ndarray, start: int, table: Table) -> np.ndarray | slice:
+        """Apply the rule for missing cells to a block, whose first row is number `start` of the table."""
+        if self.missing == "median":
+            return slice(None)
+        gaps = np.isnan(block)
+        if not gaps.any():
+            return slice(None)
+        if self.missing == "skip":
+            return np.flatnonzero(~gaps.any(0))
+        row, index = np.argwhere(gaps.T)[0].tolist()
+        raise ValueError(
+            f"Column {self.features[index].name!r} is missing in {table.row_name(start + row)}. "
+            f"Fill the cell, or fit with {option_set_to('missing', 'median')} or {option_set_to('missing', 'skip')}."
+        )
+
+    def before_scaling(self, feature: Feature, values: np.ndarray) -> np.ndarray:
+        """A number column with its gaps filled, and its logarithm taken if that is the scale."""
+        gaps = np.isnan(values)
+        if gaps.any():
+            values = np.where(gaps, feature.fill, values)
+        if self.scale == "log":
+            return np.copysign(np.log1p(np.abs(values)), values)
+        return values
+
+    def encode(self, block: np.ndarray) -> np.ndarray:
+        """A block's rows as a C-contiguous matrix."""
+        columns = np.empty((self.width, block.shape[1]), self.dtype)
+        for feature, values, start in zip(self.features, block, self.starts[:-1], strict=True):
+            if feature.levels is None:
+                columns[start] = (self.before_scaling(feature, values) - feature.shift) / feature.spread
+            elif feature.width == 1:  # A missing or unseen value lies halfway between the two levels.
+                columns[start] = np.where(values >= 0, values, 0.5) * feature.height
+            else:
+                one_hot = values == np.arange(feature.width)[:, None]
+                columns[start : start + feature.width] = one_hot * feature.height
+        return transposed(columns)
+
+    def in_units(self, centers: np.ndarray) -> np.ndarray:
+        """Encoded centres in the table's units, with one column for each feature. Only those of numbers mean much."""
+        values = centers[:, self.starts[:-1]] * [feature.spread for feature in self.features]
+        values += [feature.shift for feature in self.features]
+        if self.scale == "log":
+            return np.copysign(np.expm1(np.abs(values)), values)
+        return values
+
+
+class ClusteredBlock(NamedTuple):
+    """The rows of one block that take part in the fit."""
+
+    indices: np.ndarray  # in the table
+    values: np.ndarray  # features by rows
+    weights: np.ndarray | None
+
+
+def clustered_blocks(scan: ScannedTable, encoder: Encoder, task: str) -> Iterator[ClusteredBlock]:
+    """A pass over the rows that are not skipped. `task` names it in the progress line."""
+    for start, block, weights in scan.blocks(task):
+        kept = encoder.rows_to_cluster(block, start, scan.table)
+        indices = np.arange(start, start + block.shape[1])[kept]
+        if len(indices):
+            yield ClusteredBlock(indices, block[:, kept], None if weights is None else weights[kept])

@@ -1,0 +1,44 @@
+"""What is known about one column of a table."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from xkmeans._tables.read.notation import Notation
+
+
+class NameRule(NamedTuple):
+    """A name's hint that whole numbers are no measure. It holds if one of them is as large as `threshold`."""
+
+    reason: str
+    threshold: int
+
+
+@dataclass
+class Column:
+    """A column's record, which the user's choices begin and the first pass completes."""
+
+    name: str
+    position: int
+    kind: Literal["number", "category"] | None = None  # None until a cell shows which
+    drop_reason: str | None = None  # why it is left out
+    requested: bool = False  # by name, so it is used or else refused
+    role: str | None = None  # if it is read for another purpose than to be clustered
+    from_model: bool = False  # whether a fitted model says what it is
+
+    # Of a number:
+    notation: Notation | None = None
+    decimal_settled: bool = False  # whether a cell with a point or comma has been seen
+    single_precision: bool = False  # whether its type is float32 or a shorter float
+    name_rule: NameRule | None = None
+
+    # Of a category:
+    levels: dict[str, str] = field(default_factory=dict)  # key: spelling, in the order of their codes
+    levels_fixed: bool = False  # whether any further value counts as unseen
+    keeps_na: bool = False  # whether NA is one of its levels
+
+    def leave_out(self, reason: str) -> None:
+        """Drop the column, or refuse it if the user asked for it."""
+        if self.requested:
+            raise ValueError(f"Column {self.name!r} cannot be used ({reason}).")
+        self.kind = None
+        self.drop_reason = reason

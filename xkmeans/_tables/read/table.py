@@ -1,0 +1,89 @@
+"""A table as the rest of the package sees it: names, and batches of Arrow columns that can be read again and again."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xkmeans._core.streams import prefetched, rechunked
+from xkmeans._tables.read.names import distinct_names
+
+Batch = list[pa.Array]  # some rows: one array for each column
+
+_MOST_COLUMNS = 20_000  # Each is examined and described in Python, which wider tables make too slow.
+# A batch's rows are a power of two: enough to repay a Python call for each column, and few enough to take little
+# memory. Changing these changes how sums round.
+_BATCH_CELLS = 1 << 21
+_LEAST_BATCH_ROWS = 1 << 8
+_MOST_BATCH_ROWS = 1 << 14
+
+
+class Table(ABC):
+    """A source of named columns. A new file format sets `header` and `width`, and gives its `pieces`."""
+
+    header: Sequence[str] | None = None  # as it is written; None if the table has none
+    width: int
+    frame: Any = None  # the user's data frame, if the table is one
+    delimiter: str | None = None  # of a text file
+    byte_order_mark = False  # whether CSV written from it needs one to open in Excel
+    decimal_commas = False  # whether its text has them, so that 1.234 is no fraction; a `BlockReader` finds out
+    plain_matrix = False  # an array holds measurements only, so no column is taken for an id
+    index_names: Collection[str] = ()  # columns that pandas wrote for its index
+    metadata: dict[bytes, bytes] | None = None  # of a Parquet schema
+    float_columns: Collection[int] = ()  # those whose text was made here from floats, so has a decimal point
+    notes: Sequence[str] = ()  # what was assumed
+    footer: Batch | None = None  # rows below the data that are not clustered; known after a pass
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Batch]:
+        """The rows in order, in batches of any size."""
+
+    def as_labels(self, labels: np.ndarray) -> Any:
+        """One label a row, in the kind of container that goes with the table."""
+        return labels
+
+    def row_key(self, row: int) -> Any:
+        """What the user would look a row up by."""
+        return row
+
+    def row_name(self, row: int) -> str:
+        """What a message calls a row."""
+        return f"data row {row + 1:,}"
+
+    @property
+    def names(self) -> list[str]:
+        """A different name for each column."""
+        if self.width > _MOST_COLUMNS:
+            raise ValueError(f"The table has {self.width:,} columns; the limit is {_MOST_COLUMNS:,}. Use kmeans.")
+        return distinct_names(self.header or [""] * self.width)
+
+    @property
+    def batch_rows(self) -> int:
+        """The rows in a batch. It depends on the width alone, so sums round alike in any format and memory budget."""
+        rows = _BATCH_CELLS >> self.width.bit_length()
+        return max(_LEAST_BATCH_ROWS, min(_MOST_BATCH_ROWS, rows))
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows in order, `batch_rows` at a time. A second thread reads one batch ahead."""
+        batches = rechunked(self.pieces(), self.batch_rows, join_batches, length=row_count, cut=rows_of)
+        with closing(batches):
+            yield from prefetched(batches, "xkmeans-reader")
+
+
+def row_count(batch: Batch) -> int:
+    return len(batch[0])
+
+
+def rows_of(batch: Batch, some: slice) -> Batch:
+    return [column[some] for column in batch]
+
+
+def join_batches(parts: Iterable[Batch]) -> Batch:
+    """Batches end to end. A lone one is not copied."""
+    batches = list(parts)
+    if len(batches) == 1:
+        return batches[0]
+    return [pa.concat_arrays(column) for column in zip(*batches, strict=True)]

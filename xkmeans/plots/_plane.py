@@ -1,0 +1,98 @@
+"""Placing rows and centres in a plane. Of a large table only a sample is placed, in which every cluster shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xkmeans._core.device import device_of, to_host
+from xkmeans._core.inputs import as_matrix
+
+_MOST_POINTS = 20_000  # More would not change the picture.
+_LEAST_POINTS_PER_CLUSTER = 20  # expected, so that a small cluster all but surely shows
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Points and centres with two coordinates each."""
+
+    points: np.ndarray
+    labels: np.ndarray
+    centers: np.ndarray
+    axis_names: Sequence[str]  # The second is "" if that axis only spreads the points out.
+    n_rows: int  # in the whole table
+
+
+def place_in_plane(
+    X: Any, labels: Any, centers: Any, columns: Any = None, names: Any = None, n_rows: int | None = None
+) -> Plane:
+    """The plane that `clusters` draws, from the same arguments."""
+    matrix = as_matrix(X)
+    labels = to_host(labels).astype(np.intp)
+    n, d = matrix.values.shape
+    if labels.shape != (n,):
+        raise ValueError(f"labels must have one value for each of {n} rows, got shape {labels.shape}.")
+    drawn = _sampled_rows(labels)
+    device = device_of(matrix.values)
+    points = to_host(device.xp.take(matrix.values, device.put(drawn), axis=0)).astype(np.float64)
+    labels = labels[drawn]
+    centers = _cluster_means(points, labels) if centers is None else to_host(as_matrix(centers, "centers").values)
+
+    names = list(names if names is not None else matrix.columns or ())
+    axis_names = [str(name) for name in names] or [f"column {position}" for position in range(d)]
+    if columns is not None:
+        pair = _positions_of(columns, names, d)
+        points = points[:, pair]
+        centers = centers[:, pair]
+        axis_names = [axis_names[position] for position in pair]
+    elif d == 1:  # Spread the rows out, so that their density shows.
+        points = np.column_stack([points, np.random.default_rng(0).uniform(-1, 1, len(points))])
+        centers = np.column_stack([centers, np.zeros(len(centers))])
+        axis_names.append("")
+    elif d > 2:
+        points, centers, axis_names = _principal_components(points, centers)
+    return Plane(points, labels, centers, axis_names, n_rows or n)
+
+
+def _positions_of(columns: Sequence[Any], names: list[Any], d: int) -> list[int]:
+    """Where two columns stand that are given by name or by position."""
+    known = {position: position for position in range(d)} | {name: position for position, name in enumerate(names)}
+    if isinstance(columns, str) or len(columns) != 2 or any(column not in known for column in columns):
+        raise ValueError(f"columns must be two of {names or list(range(d))}, got {columns!r}.")
+    return [known[column] for column in columns]
+
+
+def _sampled_rows(labels: np.ndarray) -> np.ndarray:
+    """The indices of the rows to draw, in random order, so that no cluster is painted over the rest."""
+    groups = labels + 1  # The rows without a cluster are group 0.
+    sizes = np.bincount(groups)
+    per_group = min(_LEAST_POINTS_PER_CLUSTER, _MOST_POINTS / len(sizes))
+    chances = np.maximum(_MOST_POINTS / len(labels), per_group / np.maximum(sizes, 1))
+    rng = np.random.default_rng(0)
+    return rng.permutation(np.flatnonzero(rng.random(len(labels)) < chances[groups]))
+
+
+def _cluster_means(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The mean of each cluster's points; NaN for one that has none."""
+    groups = labels + 1  # The rows without a cluster are group 0.
+    sums = np.array([np.bincount(groups, column) for column in points.T])
+    with np.errstate(invalid="ignore"):
+        means = sums / np.bincount(groups)
+    return means.T[1:]
+
+
+def _principal_components(points: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Points and centres on the points' first two principal components, and a name for each of those."""
+    from sklearn.decomposition import PCA
+
+    fitted = points if len(points) > 1 else points.repeat(2, axis=0)  # Two components need two rows.
+    with np.errstate(invalid="ignore"):  # Rows that are all alike have no variance to share out.
+        pca = PCA(2, svd_solver="randomized", random_state=0).fit(fitted)
+    shares = np.nan_to_num(pca.explained_variance_ratio_)
+    names = [f"component {number} ({share:.0%} of the variance)" for number, share in enumerate(shares, start=1)]
+
+    def projected(rows: np.ndarray) -> np.ndarray:
+        return (rows - pca.mean_) @ pca.components_.T  # `transform` would refuse the NaN of an empty cluster.
+
+    return projected(points), projected(centers), names
