@@ -29,10 +29,15 @@ def expected_failures(estimator):
     return {"check_sample_weight_equivalence_on_dense_data": "repeating a row changes the random draws, as in sklearn"}
 
 
+def with_sklearn_checks(*estimators):
+    """`parametrize_with_checks`, with its cases in a list: pytest refuses the generator that scikit-learn 1.6 gives."""
+    mark = parametrize_with_checks(list(estimators), expected_failed_checks=expected_failures)
+    names, cases = mark.args
+    return pytest.mark.parametrize(names, list(cases), **mark.kwargs)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks(
-    [xkmeans.KMeans(2, n_init=2), xkmeans.MiniBatchKMeans(2, max_iter=5)], expected_failed_checks=expected_failures
-)
+@with_sklearn_checks(xkmeans.KMeans(2, n_init=2), xkmeans.MiniBatchKMeans(2, max_iter=5))
 def test_sklearn_checks(estimator, check):
     check(estimator)
 

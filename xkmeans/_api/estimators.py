@@ -1,4 +1,4 @@
-"""scikit-learn estimators. They use only its public interface, and hold no k-means of their own."""
+"""scikit-learn estimators. Only this module imports scikit-learn, and only its public parts. It holds no k-means."""
 
 import math
 import warnings
