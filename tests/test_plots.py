@@ -66,6 +66,14 @@ def test_rows_that_are_all_alike_are_projected_to_one_point(ax, n):
     assert ax.get_xlabel() == "component 1 (0% of the variance)"
 
 
+@pytest.mark.parametrize(("n", "d"), [(2, 3), (2, 40), (3, 3), (50, 3), (50, 400)])
+def test_rows_on_a_line_are_projected_to_the_first_component(ax, n, d):
+    rows = np.outer(np.arange(n), np.arange(d))
+    drawn = plots.clusters(rows, np.zeros(n, int), ax=ax).collections[0].get_offsets().data
+    assert np.allclose(np.sort(pdist(drawn[:, :1])), np.sort(pdist(rows)))
+    assert ax.get_xlabel() == "component 1 (100% of the variance)"
+
+
 def test_a_million_rows_are_sampled_and_the_smallest_cluster_shows(ax):
     rng = np.random.default_rng(0)
     rows, labels = rng.random((1_000_000, 2)), rng.integers(49, size=1_000_000)

@@ -11,6 +11,7 @@ from xkmeans._core.inputs import as_matrix
 
 _MOST_POINTS = 20_000  # More would not change the picture.
 _LEAST_POINTS_PER_CLUSTER = 20  # expected, so that a small cluster all but surely shows
+_SVD_TOLERANCE = 1e-2  # of the singular values; the eye would not see more exact components
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,23 @@ def _cluster_means(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _principal_components(points: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Points and centres on the points' first two principal components, and a name for each of those."""
-    from sklearn.decomposition import PCA
-
-    fitted = points if len(points) > 1 else points.repeat(2, axis=0)  # Two components need two rows.
-    with np.errstate(invalid="ignore"):  # Rows that are all alike have no variance to share out.
-        pca = PCA(2, svd_solver="randomized", random_state=0).fit(fitted)
-    shares = np.nan_to_num(pca.explained_variance_ratio_)
+    mean = points.mean(0)
+    centered = points - mean
+    directions = _two_directions(centered)
+    projected = centered @ directions
+    shares = np.square(projected).sum(0) / (np.square(centered).sum() or 1)
     names = [f"component {number} ({share:.0%} of the variance)" for number, share in enumerate(shares, start=1)]
+    return projected, (centers - mean) @ directions, names
 
-    def projected(rows: np.ndarray) -> np.ndarray:
-        return (rows - pca.mean_) @ pca.components_.T  # `transform` would refuse the NaN of an empty cluster.
 
-    return projected(points), projected(centers), names
+def _two_directions(centered: np.ndarray) -> np.ndarray:
+    """The two directions in which points vary most, as columns. SciPy loads in a fraction of scikit-learn's time."""
+    from scipy.sparse.linalg import svds
+
+    d = centered.shape[1]
+    if not centered.any():  # All points are alike, so any directions serve.
+        return np.eye(d, 2)
+    padded = np.vstack([centered, np.zeros(d)])  # `svds` needs more rows than directions; this one adds no variance.
+    start = np.random.default_rng(0).standard_normal(min(padded.shape))
+    _, singular_values, directions = svds(padded, k=2, tol=_SVD_TOLERANCE, v0=start)
+    return directions[np.argsort(-singular_values)].T
