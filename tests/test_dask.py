@@ -175,19 +175,19 @@ class TestWorkerProcesses:
         assert 0 < len(pickle.dumps(received)) < X.nbytes / 20
 
     def test_killing_a_worker_mid_fit_changes_nothing(self, client, monkeypatch):
-        from xkmeans._data.dask_rows import DaskRows
+        from xkmeans._data.dask_rows import _HeldStates
 
-        assign, passes, killed = DaskRows.assign, [], []
+        update, passes, killed = _HeldStates.update, [], []
 
-        def assign_and_kill(rows, centers, tally):
-            assign(rows, centers, tally)
-            passes.append(tally.moved)
+        def update_and_kill(states, operation, sums, *arguments):
+            update(states, operation, sums, *arguments)
+            passes.append(sums.moved)
             if len(passes) == 3:
-                holder = client.who_has(rows._held[:1])[rows._held[0].key][0]
+                holder = client.who_has(states.held[:1])[states.held[0].key][0]
                 killed.append(client.run(os.getpid, workers=[holder])[holder])
                 os.kill(killed[0], signal.SIGKILL)
 
-        monkeypatch.setattr(DaskRows, "assign", assign_and_kill)
+        monkeypatch.setattr(_HeldStates, "update", update_and_kill)
         check_fit(chunked(), TABLE, 6, init=TABLE[-6:], tol=0, kernels="portable")
         assert len(passes) > 5
         assert killed[0] not in client.run(os.getpid).values()

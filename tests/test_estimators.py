@@ -29,10 +29,15 @@ def expected_failures(estimator):
     return {"check_sample_weight_equivalence_on_dense_data": "repeating a row changes the random draws, as in sklearn"}
 
 
+def with_sklearn_checks(*estimators):
+    """`parametrize_with_checks`, with its cases in a list: pytest refuses the generator that scikit-learn 1.6 gives."""
+    mark = parametrize_with_checks(list(estimators), expected_failed_checks=expected_failures)
+    names, cases = mark.args
+    return pytest.mark.parametrize(names, list(cases), **mark.kwargs)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks(
-    [xkmeans.KMeans(2, n_init=2), xkmeans.MiniBatchKMeans(2, max_iter=5)], expected_failed_checks=expected_failures
-)
+@with_sklearn_checks(xkmeans.KMeans(2, n_init=2), xkmeans.MiniBatchKMeans(2, max_iter=5))
 def test_sklearn_checks(estimator, check):
     check(estimator)
 
@@ -108,6 +113,29 @@ def test_refusals(name):
         make(name, memory="plenty").fit(X)
     with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(2\)"):
         assert make(name, 3).fit([[1], [1], [1], [5], [5], [5]]).inertia_ == 0
+
+
+@both
+def test_every_parameter_is_checked_as_scikit_learn_would(name):
+    for parameter in make(name).get_params():
+        with pytest.raises(ValueError, match=f"The '{parameter}' parameter of {name} must be") as caught:
+            make(name).set_params(**{parameter: object()}).fit(X)
+        assert isinstance(caught.value, TypeError)
+
+
+@both
+@pytest.mark.parametrize(
+    "wrong",
+    [{"n_clusters": 0}, {"max_iter": 2.0}, {"tol": -1}, {"tol": np.nan}, {"tol": np.inf}, {"n_init": "all"}],
+    ids=str,
+)
+def test_a_wrong_parameter_gets_the_message_of_sklearn(name, wrong):
+    messages = []
+    for module in (xkmeans, cluster):
+        with pytest.raises(ValueError, match="parameter of") as caught:
+            getattr(module, name)(**wrong).fit(X)
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
 
 
 @both

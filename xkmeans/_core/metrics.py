@@ -9,6 +9,7 @@ from typing import Any
 from xkmeans._core.checks import check_choice
 from xkmeans._core.device import Array
 from xkmeans._core.exact_sums import add_columns, square_root
+from xkmeans._core.option_names import option_name, option_set_to
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "minkowski": None, "cosine": 2.0}
 METRICS = tuple(_POWERS)
@@ -47,9 +48,10 @@ class Metric:
         check_choice("metric", name, METRICS)
         check_choice("center", center, ("auto", "mean"))
         if isinstance(p, bool) or not isinstance(p, Real) or not 1 <= p < math.inf:
-            raise ValueError(f"p must be a finite number of at least 1, got {p!r}.")
+            raise ValueError(f"{option_name('p')} must be a finite number of at least 1, got {p!r}.")
         if _POWERS[name] is not None and p not in (2, _POWERS[name]):
-            raise ValueError(f"p={p!r} needs metric='minkowski', got metric={name!r}.")
+            needed, given = option_set_to("metric", "minkowski"), option_set_to("metric", name)
+            raise ValueError(f"{option_set_to('p', p)} needs {needed}, got {given}.")
         return cls(str(name), _POWERS[name] or float(p), str(center))
 
     @cached_property
