@@ -10,6 +10,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,10 +106,10 @@ def test_a_numba_whose_internals_have_changed_gives_way_to_the_portable_kernels(
         X = np.resize(X, (200_000, 2))
         with warnings.catch_warnings(record=True, action="always") as caught:
             fit = xkmeans.kmeans(X, 200, init=X[:200], n_threads=2)
-        print(fit.kernels, fit.inertia, ["Numba" in str(each.message) for each in caught])
+        print(fit.kernels, fit.sizes.max(), ["Numba" in str(each.message) for each in caught])
     """
     parts = "import numba; from numba.core import callconv, cpu, options", CHANGES_TO_NUMBA[change], fit
-    assert python("\n".join(map(textwrap.dedent, parts))) == ["portable", "0.0", "[True]"]
+    assert python("\n".join(map(textwrap.dedent, parts))) == ["portable", "1000", "[True]"]
 
 
 @pytest.mark.slow
@@ -125,6 +126,19 @@ def test_narrower_processors_give_the_same_bits(processor):
             print(np.array_equal(a.centers, b.centers) and np.allclose(*distances))
     """
     assert python(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="") == ["True"] * 4
+
+
+@pytest.mark.slow
+def test_the_contract_holds_with_the_tile_shape_of_neon():
+    """Four lanes to a vector, and four vectors to a tile. Another processor ignores the feature, but not the shape."""
+    pytest.importorskip("numba")
+    code = f"""
+        import pytest
+        from xkmeans._kernels.numba import target
+        assert (target.LANES, target.TILE) == (4, 16)
+        sys.exit(pytest.main([{str(Path(__file__).with_name("test_contract.py"))!r}, "-k", "numba and not p=3"]))
+    """
+    assert "passed," in python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="+neon")
 
 
 @posix_only

@@ -8,6 +8,7 @@ import numpy as np
 from xkmeans._algorithms.fit import FitContext, Outcome, fit
 from xkmeans._algorithms.options import Options
 from xkmeans._api.result import Clustering
+from xkmeans._core.option_names import option_name, option_set_to
 from xkmeans._data.rows import Rows
 
 
@@ -43,7 +44,8 @@ def result_of(outcome: Outcome) -> Clustering:
 def complaint(result: Clustering) -> str | None:
     """What to warn the user of, if anything."""
     if result.stop_reason == "max_iter":
-        return f"The fit stopped at max_iter={result.n_iter} before it converged. Raise max_iter or tol."
+        limit, advice = option_set_to("max_iter", result.n_iter), f"{option_name('max_iter')} or {option_name('tol')}"
+        return f"The fit stopped at {limit} before it converged. Raise {advice}."
     if result.stop_reason == "few_distinct_rows":
         found, k = result.occupied, result.centers.shape[0]
         return (

@@ -12,6 +12,7 @@ from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device
 from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
+from xkmeans._core.option_names import for_caller, option_set_to
 from xkmeans._data.survey import Survey
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.cuda import is_out_of_memory
@@ -114,7 +115,8 @@ class Rows(ABC):
 def explain_full_gpu(error: BaseException | None) -> None:
     """Raise a `MemoryError` that says what to do, if `error` is the GPU's own."""
     if is_out_of_memory(error):
+        source = for_caller(python="X as a NumPy array with backend='cupy' and ", command_line="")
         raise MemoryError(
-            "The GPU ran out of memory. Free some, or pass X as a NumPy array with backend='cupy' and a budget such "
-            "as memory='1GB', which streams it through the GPU, or pass backend='numpy'."
+            f"The GPU ran out of memory. Free some, or pass {source}a budget such as {option_set_to('memory', '1GB')}, "
+            f"which streams it through the GPU, or pass {option_set_to('backend', 'numpy')}."
         ) from error

@@ -13,6 +13,7 @@ import numpy as np
 from xkmeans._core.checks import check_choice, check_count
 from xkmeans._core.device import HOST, Array, Device, device_of, to_host
 from xkmeans._core.metrics import Metric
+from xkmeans._core.option_names import option_set_to
 from xkmeans._kernels import cuda, readiness
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
@@ -96,7 +97,7 @@ class Engine:
             return self._numba_kernels(X, metric, small)
         if self.kernels == "tuned":
             raise ValueError(
-                f"There are no tuned kernels for {device.name} arrays on {device.handle}; use kernels='auto'."
+                f"There are no tuned kernels for {device.name} arrays on {device.handle}; use {option_set_to('kernels', 'auto')}."
             )
         return ArrayApiKernels(metric, device)
 
@@ -167,7 +168,9 @@ def _import_numba_kernels(required: bool) -> Any:
         from xkmeans._kernels.numba import kernels
     except ImportError as error:
         if required:
-            raise ValueError(f"kernels='tuned' needs Numba, which cannot be imported: {error}") from error
+            raise ValueError(
+                f"{option_set_to('kernels', 'tuned')} needs Numba, which cannot be imported: {error}"
+            ) from error
         warnings.warn(f"Numba cannot be imported ({error}), so the slower portable kernels run.", stacklevel=2)
         return None
     return kernels
@@ -180,7 +183,8 @@ def work_of(n: int, d: int, comparisons: float) -> float:
 
 def _cupy_device() -> Device:
     if obstacle := cuda.cupy_obstacle():
-        raise RuntimeError(f"backend='cupy' cannot run. {obstacle} To use the CPU, pass backend='numpy' or 'auto'.")
+        asked, other = option_set_to("backend", "cupy"), option_set_to("backend", "numpy")
+        raise RuntimeError(f"{asked} cannot run. {obstacle} To use the CPU, pass {other} or 'auto'.")
     return cuda.cupy_device()
 
 
