@@ -30,7 +30,7 @@ from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPl
 
 EUCLIDEAN, COSINE = Metric(), Metric.named("cosine")
 MANHATTAN, CUBIC = Metric.named("manhattan"), Metric.named("minkowski", 3)
-NORMS = pytest.mark.parametrize("metric", [EUCLIDEAN, MANHATTAN, CUBIC], ids=lambda metric: f"p={metric.p:g}")
+NORMS = pytest.mark.parametrize("metric", [EUCLIDEAN, MANHATTAN, CUBIC], ids=lambda metric: metric.name)
 MEANS = pytest.mark.parametrize("metric", [EUCLIDEAN, COSINE], ids=lambda metric: metric.name)
 
 
@@ -359,7 +359,7 @@ def test_distance_sums(kernel_set, metric):
     np.testing.assert_allclose(to_host(found), wanted, rtol=1e-9)
 
 
-@pytest.mark.parametrize("metric", [MANHATTAN, CUBIC], ids=["p=1", "p=3"])
+@pytest.mark.parametrize("metric", [MANHATTAN, CUBIC], ids=lambda metric: metric.name)
 def test_pivot_stats(kernel_set, metric):
     X, labels = np.round(NOISE * 4) / 4, np.arange(400, dtype=np.int32) % 3  # Eighths, so that every sum is exact.
     weights, guesses, is_median = np.arange(400.0) % 4, X[:3] * 1.0, metric.p == 1

@@ -136,7 +136,7 @@ def test_the_contract_holds_with_the_tile_shape_of_neon():
         import pytest
         from xkmeans._kernels.numba import target
         assert (target.LANES, target.TILE) == (4, 16)
-        sys.exit(pytest.main([{str(Path(__file__).with_name("test_contract.py"))!r}, "-k", "numba and not p=3"]))
+        sys.exit(pytest.main([{str(Path(__file__).with_name("test_contract.py"))!r}, "-k", "numba and not minkowski"]))
     """
     assert "passed," in python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="+neon")
 

@@ -48,7 +48,7 @@ def add_drift(state: AssignmentState, centers: np.ndarray, metric: Metric) -> Th
     increase = shifts + np.where(shifts == largest, second, largest)
 
     state.centers = centers
-    state.clusters = to_host(state.clusters)
+    state.clusters = to_host(state.clusters).copy()  # A view of another library's array may be read-only.
     drift = state.clusters[:, DRIFT] + increase
     is_stale = drift > stale_ratio(state.scanned_share) * increase
     state.clusters[:, DRIFT] = np.where(is_stale, 0, drift)

@@ -58,7 +58,7 @@ class Transfer:
         if weights is None:
             self.sums.moved += length(rows)
         else:
-            self._add("moved", xp.astype(xp.count_nonzero(weights), xp.float64))
+            self._add("moved", xp.sum(xp.astype(weights > 0, xp.float64)))
         if old is None:
             return
         compared = values if factors is None else values * factors[:, None]
