@@ -5,12 +5,13 @@ accepted with the probability that its cost has kept. That is rejection sampling
 """
 
 import math
-from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from xkmeans._algorithms.sampling import centers_at, weights_of
-from xkmeans._core.device import HOST, to_host
+from xkmeans._core.device import to_host
+from xkmeans._core.exact_sums import add_columns
 from xkmeans._data.memory import MemoryRows
 
 _MOST_CANDIDATES = 512  # in one pass; the list of the rows that they would take grows with their number
@@ -45,7 +46,7 @@ def greedy_seeds(
         placed, missing = existing + len(seeds), wanted - len(seeds)
         # Costs fall little while the centres grow by two thirds, so most candidates drawn for those are accepted.
         ahead = max(1, min(missing + 1, 2 * placed // 3, _MOST_CANDIDATES // trials))
-        candidates = _draw_rows(costs * table.weights, ahead * trials, rng)
+        candidates = _draw_rows(table.weighted(costs), ahead * trials, rng)
         if not len(candidates):  # Every distinct row is a centre already.
             return np.array(seeds + [0 if existing else seeds[0]] * missing, np.int64)
         seeds += _choose(table, candidates, costs, trials, missing, rng)
@@ -54,7 +55,7 @@ def greedy_seeds(
 
 def _draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Indices drawn with replacement, in proportion to `mass`; none if it is all zero."""
-    running = mass.cumsum()
+    running = np.add.accumulate(mass)
     if not running[-1] > _LEAST_MASS:
         return np.empty(0, np.int64)
     return running.searchsorted((1 - rng.random(count)) * running[-1])
@@ -63,19 +64,24 @@ def _draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.nda
 def _choose(
     table: "_Table", candidates: np.ndarray, costs: np.ndarray, trials: int, most: int, rng: np.random.Generator
 ) -> list[int]:
-    """Up to `most` seeds, for as long as the candidates last. Each lowers the rows' `costs` in place."""
-    bars = rng.random(len(candidates)) * costs[candidates]  # A candidate is accepted while its cost is above its bar.
+    """Up to `most` seeds, for as long as the candidates last. Each lowers the rows' `costs` in place.
+
+    A candidate is accepted if its cost, when its turn comes, is still above a random share of its cost now.
+    """
+    bars = (rng.random(len(candidates)) * costs[candidates]).tolist()
+    rows = candidates.tolist()
+    accepted = (place for place, row in enumerate(rows) if costs[row] > bars[place])
     offers = table.offers(candidates, costs)
     seeds: list[int] = []
-    used = 0
-    while len(seeds) < most and used < len(candidates):
-        accepted = used + (bars[used:] < costs[candidates[used:]]).nonzero()[0][:trials]
-        if seeds and len(accepted) < trials:
+    while len(seeds) < most:
+        rivals = list(islice(accepted, trials))
+        if not rivals or (seeds and len(rivals) < trials):
             break
-        best = accepted[offers.savings(accepted, costs, table.weights).argmax()]
+        first, last = rivals[0], rivals[-1]
+        savings = dict(enumerate(offers.savings(first, last + 1, costs, table).tolist(), first))
+        best = max(rivals, key=savings.__getitem__)
         offers.lower(best, costs)
-        seeds.append(int(candidates[best]))
-        used = int(accepted[-1]) + 1
+        seeds.append(rows[best])
     return seeds
 
 
@@ -85,10 +91,10 @@ class _AllOffers:
     def __init__(self, costs: np.ndarray) -> None:
         self._costs = costs  # candidates by rows
 
-    def savings(self, candidates: np.ndarray, costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """What each of some candidates would save, added in the order of the rows."""
-        by_row = np.maximum(costs - self._costs[candidates], 0) * weights
-        return by_row.cumsum(axis=1)[:, -1]
+    def savings(self, start: int, stop: int, costs: np.ndarray, table: "_Table") -> np.ndarray:
+        """What each of a run of candidates would save, added in the order of the rows."""
+        by_row = table.weighted(np.maximum(costs - self._costs[start:stop], 0.0))
+        return np.add.accumulate(by_row, axis=1)[:, -1]
 
     def lower(self, candidate: int, costs: np.ndarray) -> None:
         """Make a candidate a centre."""
@@ -102,12 +108,11 @@ class _ListedOffers:
         self._candidates, self._rows, self._costs = candidates, rows, costs
         self._edges = candidates.searchsorted(np.arange(count + 1)).tolist()
 
-    def savings(self, candidates: np.ndarray, costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        end = candidates[-1] + 1
-        span = slice(self._edges[candidates[0]], self._edges[end])
+    def savings(self, start: int, stop: int, costs: np.ndarray, table: "_Table") -> np.ndarray:
+        span = slice(self._edges[start], self._edges[stop])
         rows = self._rows[span]
-        by_pair = np.maximum(costs[rows] - self._costs[span], 0) * weights[rows]
-        return np.bincount(self._candidates[span], by_pair, end)[candidates]
+        by_pair = table.weighted(np.maximum(costs[rows] - self._costs[span], 0.0), rows)
+        return np.bincount(self._candidates[span], by_pair, stop)[start:]
 
     def lower(self, candidate: int, costs: np.ndarray) -> None:
         span = slice(self._edges[candidate], self._edges[candidate + 1])
@@ -121,10 +126,17 @@ class _Table:
     def __init__(self, rows: MemoryRows) -> None:
         self.rows, self.weights = rows, weights_of(rows)
         self._group = _LEAST_GROUP
+        self._is_small = rows.n * rows.d <= _FEW_CELLS
+        if self._is_small:
+            compared = to_host(rows.block.compared_tile(slice(0, rows.n)))
+            self._columns = np.ascontiguousarray(compared.T)[:, None, :]
+
+    def weighted(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return values if self.rows.block.weights is None else values * self.weights[rows]
 
     def costs_at_row(self, index: int) -> np.ndarray:
         rows, device = self.rows, self.rows.compute_device
-        if rows.n * rows.d <= _FEW_CELLS:
+        if self._is_small:
             return self._all_costs(np.array([index]))[0]
         center = device.put(centers_at(rows, np.array([index])))
         labels = device.zeros(rows.n, device.xp.int32)
@@ -136,13 +148,11 @@ class _Table:
             return _AllOffers(self._all_costs(candidates))
         return _ListedOffers(len(candidates), *self._lower_costs(centers_at(self.rows, candidates), costs))
 
-    @cached_property
-    def _compared(self) -> np.ndarray:
-        """All rows, column-major, so that NumPy's loops run along the long axis."""
-        return np.asfortranarray(HOST.put(self.rows.block.compared_tile(slice(0, self.rows.n))))
-
     def _all_costs(self, candidates: np.ndarray) -> np.ndarray:
-        return self.rows.metric.cost(self._compared, self._compared[candidates, None, :])
+        """Candidates by rows. The cells lie a column after another, so that NumPy's loops run along the long axis."""
+        columns = self._columns
+        terms = self.rows.metric.term(columns - columns.take(candidates, axis=2).swapaxes(1, 2))
+        return add_columns(terms.transpose(1, 2, 0))
 
     def _lower_costs(self, centers: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:
         """Each centre and row whose reference cost is below the row's present one, and that cost.

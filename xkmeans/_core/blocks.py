@@ -5,8 +5,8 @@ array. So a new storage type is one more entry in `STORAGE_TYPES`, and a new for
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,8 +30,12 @@ STORAGE_TYPES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class DenseCells:
+@cache
+def _storage_type(xp: Any, dtype: Any) -> StorageType:
+    return next(each for each in STORAGE_TYPES if dtype == getattr(xp, each.name))
+
+
+class DenseCells(NamedTuple):
     """The format in which every cell is stored: a two-dimensional array with any strides."""
 
     array: Array
@@ -45,10 +49,9 @@ class DenseCells:
     def nbytes(self) -> int:
         return int(self.array.nbytes)
 
-    @cached_property
+    @property
     def storage(self) -> StorageType:
-        xp = self.device.xp
-        return next(each for each in STORAGE_TYPES if self.array.dtype == getattr(xp, each.name))
+        return _storage_type(self.device.xp, self.array.dtype)
 
     def tile(self, rows: RowIndex) -> Array:
         """Some rows in their storage type, on their own device."""

@@ -18,6 +18,7 @@ CACHE_LINE = 64  # bytes
 # Cells in one temporary. NumPy's should fit a core's own cache. Other libraries on a CPU take longer over each call,
 # and a GPU's temporary must take longer to fill than its launch takes.
 _NUMPY_SLAB, _CPU_SLAB, _GPU_SLAB = 1 << 17, 1 << 20, 1 << 24
+_NUMPY_TYPES = np.ndarray, np.generic
 _SHORTEST_PADDED = 256  # JAX computes this many rows as fast as one.
 
 
@@ -147,7 +148,7 @@ def slices(n: int, step: int) -> Iterator[slice]:
 
 def device_of(array: object) -> Device:
     """The device of an array; the host for lists, frames and anything else that NumPy converts."""
-    if isinstance(array, np.ndarray | np.generic) or not compat.is_array_api_obj(array):
+    if isinstance(array, _NUMPY_TYPES) or not compat.is_array_api_obj(array):
         return HOST
     xp = compat.array_namespace(array)
     return Device(xp.__name__.removeprefix("array_api_compat.").partition(".")[0], xp, compat.device(array))

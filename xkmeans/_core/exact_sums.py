@@ -100,13 +100,13 @@ def square_root(values: Array) -> Array:
 
 def add_columns(terms: Array) -> Array:
     """Add up the last axis from left to right, the order that defines the reference distance."""
-    if isinstance(terms, np.ndarray) and terms.shape[-1] > _FEW_TERMS:
-        if terms.ndim == 2 and len(terms) > _FEW_TERMS:  # NumPy adds in pairs only along the axis that is contiguous.
-            return np.add.reduce(np.asfortranarray(terms), axis=1)
-        return np.add.accumulate(terms, axis=-1)[..., -1]
-    device = device_of(terms)
-    if device is not HOST and terms.shape[-1] > _FEW_TERMS and math.prod(terms.shape[:-1]) <= _CELLS_PER_LAUNCH:
-        return device.put(add_columns(to_host(terms)))
+    if terms.shape[-1] > _FEW_TERMS:
+        if isinstance(terms, np.ndarray):
+            if terms.ndim == 2 and len(terms) > _FEW_TERMS:  # NumPy adds in pairs only along a contiguous axis.
+                return np.add.reduce(np.asfortranarray(terms), axis=1)
+            return np.add.accumulate(terms, axis=-1)[..., -1]
+        if math.prod(terms.shape[:-1]) <= _CELLS_PER_LAUNCH:
+            return device_of(terms).put(add_columns(to_host(terms)))
     total = terms[..., 0]
     for column in range(1, terms.shape[-1]):
         total = total + terms[..., column]
