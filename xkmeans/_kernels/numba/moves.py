@@ -48,7 +48,7 @@ def _move_sums(
             gain.value += before - after
     _transfer(weight, sums.weight_grid, 1, source + sums.weights_at, target + sums.weights_at, has_source)
     target[width - 1] += 1.0
-    source[width - 1] -= has_source.to(row.kind).to(F64)
+    source[width - 1] -= has_source.to(row.dtype).to(F64)
     return gain.value.fold(Value.__add__) * weight
 
 

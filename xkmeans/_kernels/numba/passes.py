@@ -9,10 +9,11 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels.hamerly import ROUND_UP
 from xkmeans._kernels.numba.bounds import aim_below, under_ceiling
 from xkmeans._kernels.numba.compiling import MetricTag, at, kernel
+from xkmeans._kernels.numba.flags import lowest_bit
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
 from xkmeans._kernels.numba.loading import load_tile
 from xkmeans._kernels.numba.records import BATCH, UPPER, PackedCenters, Table, TileScratch
-from xkmeans._kernels.numba.rows import lowest_bit, reference_costs
+from xkmeans._kernels.numba.rows import reference_costs
 from xkmeans._kernels.numba.scores import score_tile
 from xkmeans._kernels.numba.simd import Value, emitted
 from xkmeans._kernels.numba.target import TILE
@@ -20,21 +21,23 @@ from xkmeans._kernels.numba.target import TILE
 
 @kernel
 def find_extent(
-    tag: MetricTag, thread: int, job: np.ndarray, cells: np.ndarray, unsigned: Any, found: np.ndarray
+    tag: MetricTag, thread: int, job: np.ndarray, cells: np.ndarray, magnitude_bits: Any, found: np.ndarray
 ) -> None:
-    """Update `found` with the largest magnitude, and the smallest less one, of cells viewed as integers.
+    """Keep in a thread's row of `found` the largest magnitude, and the smallest less one, of cells viewed as integers.
 
-    `unsigned` masks out the sign. Magnitudes order as their bits do, with NaN on top. Taking one off wraps zero round
-    to the largest integer.
+    `magnitude_bits` masks out the sign. Magnitudes order as their bits do, with NaN on top. Taking one off wraps zero
+    round to the largest integer.
     """
     fork(thread, job)
     word = cells.dtype.type
     items = claim(thread, job)
     while len(items):
         largest, smallest = found[thread, 0], found[thread, 1]
-        for i in range(at(items.start), at(items.stop)):
-            size = word(cells[i] & unsigned)
-            largest, smallest = max(largest, size), min(smallest, word(size - word(1)))
+        for place in range(at(items.start), at(items.stop)):
+            magnitude = word(cells[place] & magnitude_bits)
+            less_one = word(magnitude - word(1))
+            largest = max(largest, magnitude)
+            smallest = min(smallest, less_one)
         found[thread, 0], found[thread, 1] = largest, smallest
         items = claim(thread, job)
     join(thread, job)
@@ -52,9 +55,10 @@ def find_costs(
     scratches: TileScratch,
     costs: np.ndarray,
 ) -> None:
-    """Reference costs. `rows` is a list of rows, or an empty list and the first of a run."""
+    """`Kernels.costs`. `rows` is a list of rows and 0, or an empty list and the first row of a run."""
     fork(thread, job)
-    (listed, first_row), scratch = rows, own_copy(scratches, thread)
+    listed, first_row = rows
+    scratch = own_copy(scratches, thread)
     items = claim(thread, job)
     while len(items):
         for first in range(items.start, items.stop, BATCH):
@@ -88,7 +92,9 @@ def flag_closer(
 ) -> None:
     """For each centre and tile of rows, a bit for each row that may cost less there. An item is a tile."""
     fork(thread, job)
-    (n, d), k, scratch = table.X.shape, flags.shape[0], own_copy(scratches, thread)
+    n, d = table.X.shape
+    k = flags.shape[0]
+    scratch = own_copy(scratches, thread)
     rows = scratch.pair_rows
     items = claim(thread, job)
     while len(items):
@@ -99,20 +105,22 @@ def flag_closer(
             load_tile(tag, form, table, rows, packed, scratch)
             score_tile(tag, form, packed, d, k, scratch)
             aim_below(tag, form, packed, d, scratch)
-            real = (1 << min(TILE, n - tile * TILE)) - 1
+            in_table = (1 << min(TILE, n - tile * TILE)) - 1
             for j in range(k):
-                flags[j, tile] = under_ceiling(j, scratch) & real
+                flags[j, tile] = under_ceiling(j, scratch) & in_table
         items = claim(thread, job)
     join(thread, job)
 
 
 @kernel
-def list_flags(tag: MetricTag, flags: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> None:
+def list_flags(tag: MetricTag, flags: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> None:
+    """Turn the flags of `flag_closer` into sorted pairs of a label and a row."""
     count = 0
     for j in range(flags.shape[0]):
         for tile in range(flags.shape[1]):
             rest = np.int64(flags[j, tile])
             while rest:
-                owners[at(count)], rows[at(count)] = j, tile * TILE + lowest_bit(rest)
+                labels[at(count)] = j
+                rows[at(count)] = tile * TILE + lowest_bit(rest)
                 count += 1
                 rest &= rest - 1

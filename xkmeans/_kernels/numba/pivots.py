@@ -8,39 +8,50 @@ from numba import types
 
 from xkmeans._core.metrics import Metric, power
 from xkmeans._kernels.numba.compiling import MetricTag, at, kernel
+from xkmeans._kernels.numba.flags import lowest_bit
 from xkmeans._kernels.numba.jobs import claim, fork, join
+from xkmeans._kernels.numba.prefetching import fetch_ahead
 from xkmeans._kernels.numba.records import Table
-from xkmeans._kernels.numba.rows import fetch_ahead, load_part, lowest_bit
+from xkmeans._kernels.numba.rows import load_part
 from xkmeans._kernels.numba.simd import Memory, Value, constant, emitted, fma, least, most, where
-from xkmeans._kernels.pivots import HIGH, LEFT, LOW, PIVOT_ROUNDER, RIGHT, SPREAD
+from xkmeans._kernels.pivots import HIGH, LEFT, LOW, PIVOT_ROUNDER, PLANES, RIGHT, SPREAD
 from xkmeans._kernels.records import SUM_LANES
+
+_PIVOT_PLANES = 3  # the values, units and windows of `Pivots`
 
 
 @emitted(types.int64)
 def _weigh_part(
-    metric: Metric, table: Any, row: Value, label: Value, first: Value, weight: Value, trial: Memory, sums: Memory
+    metric: Metric, table: Any, row: Value, label: Value, first: Value, weight: Value, pivots: Memory, stats: Memory
 ) -> Value:
-    """Add SUM_LANES cells of a row to its cluster's sums. Returns a bit for each cell that is to be listed."""
-    width = trial.shape[2]
-    pivots, units, reach = (trial.load((label * 3 + place) * width + first, SUM_LANES) for place in range(3))
-    own = sums + (label * 5 * width + first)
-    left, right, spread, low, high = (own.load(width * row, SUM_LANES) for row in (LEFT, RIGHT, SPREAD, LOW, HIGH))
+    """Add SUM_LANES cells of a row to its cluster's statistics. Returns a bit for each cell that is to be listed."""
+    width = pivots.shape[2]
+    values, units, windows = (
+        pivots.load((label * _PIVOT_PLANES + plane) * width + first, SUM_LANES) for plane in range(_PIVOT_PLANES)
+    )
+    own = stats + (label * PLANES * width + first)
+    left, right, spread, low, high = (own.load(width * plane, SUM_LANES) for plane in (LEFT, RIGHT, SPREAD, LOW, HIGH))
     fetch_ahead(table.X, row, first, SUM_LANES, 1)
     cells = load_part(table.X, row, first, SUM_LANES)
-    offsets, listed = cells - pivots, constant(0)
+    offsets = cells - values
     if metric.p == 1:
-        terms, beyond = weight, abs(offsets) > reach
+        pulls = weight
+        is_outside = abs(offsets) > windows
         own[width * SPREAD] = fma(weight, abs(offsets), spread)
-        own[width * LOW] = most(where(beyond & (offsets < 0.0), cells, -math.inf), low)
-        own[width * HIGH] = least(where(beyond & (offsets > 0.0), cells, math.inf), high)
-        listed = (~beyond & (abs(offsets) > 0.0)).flags()
+        own[width * LOW] = most(where(is_outside & (offsets < 0.0), cells, -math.inf), low)
+        own[width * HIGH] = least(where(is_outside & (offsets > 0.0), cells, math.inf), high)
+        to_list = (~is_outside & (abs(offsets) > 0.0)).flags()
     else:
         offsets *= units
-        terms = (weight * power(abs(offsets), metric.p - 1) + PIVOT_ROUNDER) - PIVOT_ROUNDER
-        own[width * LOW], own[width * HIGH] = least(cells, low), most(cells, high)
-    own[width * LEFT] = where(offsets < 0.0, left + terms, left)
-    own[width * RIGHT] = where(offsets > 0.0, right + terms, right)
-    return listed
+        pulls = (weight * power(abs(offsets), metric.p - 1) + PIVOT_ROUNDER) - PIVOT_ROUNDER
+        least_cell = least(cells, low)
+        greatest_cell = most(cells, high)
+        own[width * LOW] = least_cell
+        own[width * HIGH] = greatest_cell
+        to_list = constant(0)
+    own[width * LEFT] = where(offsets < 0.0, left + pulls, left)
+    own[width * RIGHT] = where(offsets > 0.0, right + pulls, right)
+    return to_list
 
 
 @kernel
@@ -50,20 +61,23 @@ def weigh(
     job: np.ndarray,
     table: Table,
     labels: np.ndarray,
-    trial: np.ndarray,
+    pivots: np.ndarray,
     weight_units: np.ndarray,
-    all_sums: np.ndarray,
-    all_totals: np.ndarray,
+    all_stats: np.ndarray,
+    all_weights: np.ndarray,
     lists: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """`trial` is (k, 3, padded d) and each thread's sums (k, 5, padded d).
+    """`Kernels.pivot_stats`, into a table, the clusters' weights, a list and its length for each thread.
 
-    A thread's count goes on past the end of its list.
+    `pivots` and each table are (k, planes, padded d). A thread's count goes on past the end of its list.
     """
     fork(thread, job)
-    d, sums, totals = table.X.shape[1], all_sums[thread], all_totals[thread]
-    listed, count = lists[thread], counts[thread]
+    d = table.X.shape[1]
+    stats = all_stats[thread]
+    cluster_weights = all_weights[thread]
+    listed = lists[thread]
+    count = counts[thread]
     items = claim(thread, job)
     while len(items):
         for row in items:
@@ -72,16 +86,17 @@ def weigh(
             weight = (weight + PIVOT_ROUNDER) - PIVOT_ROUNDER
             if weight == 0:
                 continue
-            totals[at(label)] += weight
+            cluster_weights[at(label)] += weight
             for first in range(0, d, SUM_LANES):
-                near = _weigh_part(tag, table, row, label, first, weight, trial, sums)
-                while near:
-                    column = first + lowest_bit(near)
-                    near &= near - 1
+                to_list = _weigh_part(tag, table, row, label, first, weight, pivots, stats)
+                while to_list:
+                    column = first + lowest_bit(to_list)
+                    to_list &= to_list - 1
                     place = at(count[0])
                     count[0] += 1
                     if place < len(listed):
-                        listed[place, 0], listed[place, 2] = label * d + column, weight
+                        listed[place, 0] = label * d + column
+                        listed[place, 2] = weight
                         listed[place, 1] = table.X[at(row), at(column)]
         items = claim(thread, job)
     join(thread, job)

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from xkmeans._kernels.numba.compiling import at, inlined
+from xkmeans._kernels.numba.flags import flag_unsafe, list_flagged
 from xkmeans._kernels.numba.jobs import claim
+from xkmeans._kernels.numba.prefetching import list_lines
 from xkmeans._kernels.numba.records import (
     AHEAD,
     CLAIMING,
@@ -28,7 +30,6 @@ from xkmeans._kernels.numba.records import (
     Table,
     ThreadLocals,
 )
-from xkmeans._kernels.numba.rows import flag_unsafe, list_flagged, list_lines
 from xkmeans._kernels.numba.target import LANES, TILE
 
 NO_QUEUE = -1

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -21,27 +21,37 @@ from xkmeans._kernels.numba.llvmlite_internals import factors_of, keep_rolled
 from xkmeans._kernels.numba.numba_internals import array_parts
 
 F32, F64 = ir.FloatType(), ir.DoubleType()
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+I1, I8, I16, I32, I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
+
+# The operands of LLVM's prefetch.
+_FOR_READING = 0
+_INTO_SECOND_LEVEL = 2  # of the cache, so that the first keeps the tile
+_OF_DATA = 1
 
 _BUILDER: ContextVar[Any] = ContextVar("builder")
-builder = _BUILDER.get
+builder = _BUILDER.get  # gives llvmlite's builder for the function that is being written
 
 
 class Value:
-    """A number or a vector. An operator broadcasts its narrower operand, and types a Python number to match."""
+    """A number, which has no `lanes`, or a vector. Its `dtype` is the LLVM type of one lane.
+
+    An operator broadcasts its narrower operand, and types a Python number to match. Integers divide to integers.
+    """
 
     def __init__(self, code: Any) -> None:
         self.code = code
         self.lanes: int = getattr(code.type, "count", 0)
-        self.kind = code.type.element if self.lanes else code.type
+        self.dtype = code.type.element if self.lanes else code.type
 
     @property
     def is_float(self) -> bool:
-        return not isinstance(self.kind, ir.IntType)
+        return not isinstance(self.dtype, ir.IntType)
 
     def _apply(self, other: Any, on_floats: str, on_ints: str, *first: str, flip: bool = False) -> "Value":
-        left, right = _alike(self, other)[:: -1 if flip else 1]
-        return Value(getattr(builder(), on_floats if self.is_float else on_ints)(*first, left, right))
+        """Call the builder's method for floats or for integers. A comparison takes its operator `first`."""
+        left, right = _alike(other, self) if flip else _alike(self, other)
+        method = getattr(builder(), on_floats if self.is_float else on_ints)
+        return Value(method(*first, left, right))
 
     def __add__(self, other: Any) -> "Value":
         return self._apply(other, "fadd", "add")
@@ -82,7 +92,8 @@ class Value:
     def equals(self, other: Any) -> "Value":
         return self._apply(other, "fcmp_ordered", "icmp_signed", "==")
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __invert__(self) -> "Value":
         return Value(builder().not_(self.code))
@@ -91,43 +102,39 @@ class Value:
         return call("fabs", self)
 
     def __pow__(self, exponent: float) -> "Value":
-        return (
-            call("sqrt", self)
-            if exponent == 0.5
-            else _power(self, exponent)
-            if self.lanes
-            else call("pow", self, exponent)
-        )
+        if exponent == 0.5:
+            return call("sqrt", self)
+        if self.lanes:
+            return _power(self, exponent)
+        return call("pow", self, exponent)
 
-    def to(self, kind: Any) -> "Value":
-        """Convert each lane's value. Bytes have no sign."""
-        if kind == self.kind:
+    def to(self, dtype: Any) -> "Value":
+        """Convert each lane's value. Bytes and truth values have no sign."""
+        if dtype == self.dtype:
             return self
-        wider = bits(kind) > bits(self.kind)
-        if isinstance(kind, ir.IntType):
-            name = "fptosi" if self.is_float else "trunc" if not wider else "zext" if bits(self.kind) <= 8 else "sext"
-        elif self.kind == I8:
-            return self.to(I32).to(kind)
-        else:
-            name = "sitofp" if not self.is_float else "fpext" if wider else "fptrunc"
-        return Value(getattr(builder(), name)(self.code, _type(kind, self.lanes)))
+        if self.dtype == I8 and not isinstance(dtype, ir.IntType):
+            return self.to(I32).to(dtype)
+        convert = getattr(builder(), _conversion(self.dtype, dtype))
+        return Value(convert(self.code, _type(dtype, self.lanes)))
 
-    def view(self, kind: Any) -> "Value":
-        """Read the same bits as lanes of another kind."""
-        return Value(builder().bitcast(self.code, _type(kind, self.lanes * bits(self.kind) // bits(kind))))
+    def view(self, dtype: Any) -> "Value":
+        """Read the same bits as lanes of another dtype."""
+        return Value(builder().bitcast(self.code, _type(dtype, self.lanes * bits(self.dtype) // bits(dtype))))
 
     def flags(self) -> "Value":
         """A vector of truth values as the bits of an integer."""
-        words = builder().bitcast(self.code, ir.IntType(self.lanes))
-        return Value(words if self.lanes == 64 else builder().zext(words, I64))
+        word = builder().bitcast(self.code, ir.IntType(self.lanes))
+        return Value(word if self.lanes == I64.width else builder().zext(word, I64))
 
     def lowest_bit(self) -> "Value":
-        return call_named("llvm.cttz.i64", I64, self.code, ir.IntType(1)(1))
+        """The place of the lowest bit that is set. One must be."""
+        return call_named("llvm.cttz.i64", I64, self.code, I1(1))
 
     def bit_count(self) -> "Value":
         return call_named("llvm.ctpop.i64", I64, self.code)
 
     def splat(self, lanes: int) -> "Value":
+        """A number in every lane. A vector of that length passes through."""
         if self.lanes == lanes:
             return self
         return shuffle(vector([self]), None, [0] * lanes)
@@ -144,27 +151,44 @@ class Value:
         return Value(builder().extract_element(self.code, I32(place)))
 
 
-def bits(kind: Any) -> int:
-    return 32 if kind == F32 else 64 if kind == F64 else kind.width
+def bits(dtype: Any) -> int:
+    if isinstance(dtype, ir.IntType):
+        return int(dtype.width)
+    return 32 if dtype == F32 else 64
 
 
-def _type(kind: Any, lanes: int) -> Any:
-    return ir.VectorType(kind, lanes) if lanes else kind
+def _conversion(source: Any, target: Any) -> str:
+    """The LLVM instruction that turns one dtype into another."""
+    from_integer = isinstance(source, ir.IntType)
+    to_integer = isinstance(target, ir.IntType)
+    widens = bits(target) > bits(source)
+    if from_integer != to_integer:
+        return "sitofp" if from_integer else "fptosi"
+    if not from_integer:
+        return "fpext" if widens else "fptrunc"
+    if not widens:
+        return "trunc"
+    return "zext" if source in (I1, I8) else "sext"
 
 
-def constant(number: Any, kind: Any = I64, lanes: int = 0) -> Value:
+def _type(dtype: Any, lanes: int) -> Any:
+    return ir.VectorType(dtype, lanes) if lanes else dtype
+
+
+def constant(number: Any, dtype: Any = I64, lanes: int = 0) -> Value:
     """A Python number, or a sequence of them, as a `Value`. A `Value` passes through."""
     if isinstance(number, Value):
         return number
     if isinstance(number, Sequence):
-        return Value(ir.Constant(_type(kind, len(number)), [kind(each) for each in number]))
-    return constant([number] * lanes, kind) if lanes else Value(kind(number))
+        return Value(ir.Constant(_type(dtype, len(number)), [dtype(each) for each in number]))
+    return constant([number] * lanes, dtype) if lanes else Value(dtype(number))
 
 
 def _alike(*operands: Any) -> list[Any]:
+    """The LLVM values of operands, with as many lanes as the widest. Python numbers take the first `Value`'s dtype."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     lanes = max(value.lanes for value in values)
-    return [constant(operand, values[0].kind, lanes).splat(lanes).code for operand in operands]
+    return [constant(operand, values[0].dtype, lanes).splat(lanes).code for operand in operands]
 
 
 def call_named(name: str, result: Any, *arguments: Any) -> Value:
@@ -179,10 +203,12 @@ def call(name: str, *operands: Any) -> Value:
     """An LLVM floating-point intrinsic whose operands and result have one type."""
     codes = _alike(*operands)
     like = Value(codes[0])
-    return call_named(f"llvm.{name}.{f'v{like.lanes}' if like.lanes else ''}f{bits(like.kind)}", codes[0].type, *codes)
+    lanes = f"v{like.lanes}" if like.lanes else ""
+    return call_named(f"llvm.{name}.{lanes}f{bits(like.dtype)}", like.code.type, *codes)
 
 
 def fma(a: Any, b: Any, c: Any) -> Value:
+    """a * b + c, fused where the processor can."""
     return call("fmuladd", a, b, c)
 
 
@@ -193,8 +219,9 @@ def fusing(total: Value, term: Value) -> Value:
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:
-    options = [Value(code).splat(max(condition.lanes, Value(code).lanes)).code for code in _alike(yes, no)]
-    return Value(builder().select(condition.code, *options))
+    options = map(Value, _alike(yes, no))
+    codes = [option.splat(max(condition.lanes, option.lanes)).code for option in options]
+    return Value(builder().select(condition.code, *codes))
 
 
 def least(a: Value, b: Any) -> Value:
@@ -205,33 +232,65 @@ def most(a: Value, b: Any) -> Value:
     return where(a > b, a, b)
 
 
+class _FloatLayout(NamedTuple):
+    """The bits of a float, and the terms of each series that reach its precision."""
+
+    integer: Any  # of the same width
+    fraction_bits: int
+    bias: int  # of the exponent
+    log_terms: int
+    exp_terms: int
+
+
+_FLOAT_LAYOUTS = {32: _FloatLayout(I32, 23, 127, 5, 8), 64: _FloatLayout(I64, 52, 1023, 10, 14)}
+
+
 def _power(base: Value, exponent: float) -> Value:
     """2^(exponent * log2(base)) for a vector of non-negative numbers, to a few units in the last place.
 
     LLVM would call the C library once for each lane. Subnormal numbers count as zero.
     """
-    whole, digits, bias = (I32, 23, 127) if base.kind == F32 else (I64, 52, 1023)
-    # base = 2^scale * m, with m within a factor of sqrt(2) of 1; then log(m) = 2 atanh((m - 1) / (m + 1)).
-    scale = (base.view(whole) - constant(math.sqrt(0.5), base.kind, base.lanes).view(whole)) >> digits
-    m = (base.view(whole) - (scale << digits)).view(base.kind)
+    layout = _FLOAT_LAYOUTS[bits(base.dtype)]
+    scale, log = _log2(base, layout)
+    whole = call("rint", (scale.to(base.dtype) + log) * exponent)
+    fraction = fma(log, exponent, fma(scale.to(base.dtype), exponent, 0.0 - whole))
+    result = _exp2(whole, fraction, layout)
+    is_subnormal = base < 2.0 ** (1 - layout.bias)
+    result = where(base < math.inf, result, base)
+    return where(is_subnormal, 0.0, result)
+
+
+def _log2(base: Value, layout: _FloatLayout) -> tuple[Value, Value]:
+    """An integer, and a number within 0.5 of zero, whose sum is the logarithm.
+
+    With base = 2^scale * m, and m within a factor of sqrt(2) of 1, log(m) = 2 atanh((m - 1) / (m + 1)).
+    """
+    least_m = constant(math.sqrt(0.5), base.dtype, base.lanes)
+    scale = (base.view(layout.integer) - least_m.view(layout.integer)) >> layout.fraction_bits
+    m = (base.view(layout.integer) - (scale << layout.fraction_bits)).view(base.dtype)
     ratio = (m - 1.0) / (m + 1.0)
-    log = ratio * _polynomial(ratio * ratio, [2 / math.log(2) / odd for odd in range(1, digits // 3 + 4, 2)])
-    power = call("rint", (scale.to(base.kind) + log) * exponent)
-    fraction = fma(log, exponent, fma(scale.to(base.kind), exponent, 0.0 - power))
-    result = _polynomial(fraction, [math.log(2) ** i / math.factorial(i) for i in range(digits // 5 + 4)])
-    result *= ((least(most(power, -bias), bias + 1).to(whole) + bias) << digits).view(base.kind)
-    return where(base < 2.0 ** (1 - bias), 0.0, where(base < math.inf, result, base))
+    series = [2 / math.log(2) / (2 * term + 1) for term in range(layout.log_terms)]
+    return scale, ratio * _polynomial(ratio * ratio, series)
+
+
+def _exp2(whole: Value, fraction: Value, layout: _FloatLayout) -> Value:
+    """2^(whole + fraction), for a whole number of any size and a fraction within about 0.5 of zero."""
+    series = [math.log(2) ** term / math.factorial(term) for term in range(layout.exp_terms)]
+    of_fraction = _polynomial(fraction, series)
+    exponent = least(most(whole, -layout.bias), layout.bias + 1).to(layout.integer)  # Its ends give 0 and infinity.
+    return of_fraction * ((exponent + layout.bias) << layout.fraction_bits).view(whole.dtype)
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
-    total = constant(coefficients[-1], x.kind, x.lanes)
+    """By Horner's rule. The constant coefficient comes first."""
+    total = constant(coefficients[-1], x.dtype, x.lanes)
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
     return total
 
 
 def vector(numbers: Sequence[Value]) -> Value:
-    code = _type(numbers[0].kind, len(numbers))(ir.Undefined)
+    code = _type(numbers[0].dtype, len(numbers))(ir.Undefined)
     for lane, number in enumerate(numbers):
         code = builder().insert_element(code, number.code, I32(lane))
     return Value(code)
@@ -243,57 +302,74 @@ def shuffle(first: Value, second: Value | None, lanes: Sequence[int]) -> Value:
 
 
 def joined(parts: Sequence[Value]) -> Value:
+    """Equally long vectors, end to end. Their number must be a power of two."""
     if len(parts) == 1:
         return parts[0]
-    first, second = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    half = len(parts) // 2
+    first = joined(parts[:half])
+    second = joined(parts[half:])
     return shuffle(first, second, range(2 * first.lanes))
 
 
 class Memory:
-    """A pointer to numbers. Offsets count elements. For an array it also has `size`, `shape` and `strides`."""
+    """A pointer to numbers. Offsets and strides count elements."""
 
-    def __init__(self, pointer: Any, kind: Any, **about: Any) -> None:
-        self.pointer, self.kind = pointer, kind
-        self.__dict__.update(about)
+    # Only an array that was passed to an `@emitted` function has these.
+    size: Value
+    shape: list[Value]
+    strides: list[Value]
+    layout: str  # "C" for row-major, "F" for column-major, and "A" for any other
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name)
+    def __init__(self, pointer: Any, dtype: Any) -> None:
+        self.pointer = pointer
+        self.dtype = dtype
 
     def __add__(self, offset: Any) -> "Memory":
         place = constant(offset).to(I64).code
-        return Memory(builder().gep(self.pointer, [place], source_etype=self.kind), self.kind)
+        return Memory(builder().gep(self.pointer, [place], source_etype=self.dtype), self.dtype)
 
-    def view(self, kind: Any) -> "Memory":
-        """The same bytes, as numbers of another kind."""
-        return Memory(builder().bitcast(self.pointer, kind.as_pointer()), kind)
+    def row_start(self, row: Value) -> "Memory":
+        """Of a matrix."""
+        stride = self.shape[1] if self.layout == "C" else self.strides[0]
+        return self + row * stride
+
+    def view(self, dtype: Any) -> "Memory":
+        """The same bytes, as numbers of another dtype."""
+        return Memory(builder().bitcast(self.pointer, dtype.as_pointer()), dtype)
 
     @property
     def address(self) -> Value:
         return Value(builder().ptrtoint(self.pointer, I64))
 
+    @property
+    def itemsize(self) -> int:
+        return bits(self.dtype) // 8
+
     def _typed(self, offset: Any, lanes: int) -> Any:
-        return builder().bitcast((self + offset).pointer, _type(self.kind, lanes).as_pointer())
+        return builder().bitcast((self + offset).pointer, _type(self.dtype, lanes).as_pointer())
 
     def load(self, offset: Any, lanes: int = 0) -> Value:
-        code = builder().load(self._typed(offset, lanes), align=bits(self.kind) // 8, typ=_type(self.kind, lanes))
-        return Value(code)
+        """A number, or a vector of consecutive ones."""
+        return Value(builder().load(self._typed(offset, lanes), align=self.itemsize, typ=_type(self.dtype, lanes)))
 
     __getitem__ = load
 
     def load_first(self, offset: Any, count: Value, lanes: int) -> Value:
         """A vector of which only the first `count` lanes are read. The others are zero."""
-        inside, zeros = constant(list(range(lanes)), I32) < count.to(I32), constant(0, self.kind, lanes).code
-        name = f"llvm.masked.load.v{lanes}{'i' if self.kind == I8 else 'f'}{bits(self.kind)}.p0"
-        align = I32(bits(self.kind) // 8)
-        return call_named(name, zeros.type, self._typed(offset, lanes), align, inside.code, zeros)
+        inside = constant(range(lanes), I32) < count.to(I32)
+        zeros = constant(0, self.dtype, lanes).code
+        letter = "i" if isinstance(self.dtype, ir.IntType) else "f"
+        name = f"llvm.masked.load.v{lanes}{letter}{bits(self.dtype)}.p0"
+        return call_named(name, zeros.type, self._typed(offset, lanes), I32(self.itemsize), inside.code, zeros)
 
     def __setitem__(self, offset: Any, value: Value) -> None:
-        builder().store(value.code, self._typed(offset, value.lanes), align=bits(self.kind) // 8)
+        """Store a number, or a vector's lanes one after another."""
+        builder().store(value.code, self._typed(offset, value.lanes), align=self.itemsize)
 
 
 def prefetch(address: Value) -> None:
     pointer = builder().inttoptr(address.code, I8.as_pointer())
-    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+    call_named("llvm.prefetch.p0", ir.VoidType(), pointer, I32(_FOR_READING), I32(_INTO_SECOND_LEVEL), I32(_OF_DATA))
 
 
 class Variable:
@@ -316,7 +392,8 @@ class Variable:
 
 def steps(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
     """A run-time loop; its Python body runs once. LLVM is told to leave it rolled, which saves compile time."""
-    code, index = builder(), Variable(constant(start))
+    code = builder()
+    index = Variable(constant(start))
     test, body, end = (code.append_basic_block(name) for name in ("test", "body", "end"))
     code.branch(test)
     code.position_at_end(test)
@@ -341,17 +418,23 @@ def members(code: Any, aggregate: Any) -> list[Any]:
 def _unpack(context: Any, numba_type: Any, code: Any) -> Any:
     """An argument as an `@emitted` function receives it."""
     if isinstance(numba_type, types.Array):
-        array = array_parts(context, builder(), numba_type, code)
-        element = context.get_data_type(numba_type.dtype)
-        shape = [Value(each) for each in members(builder(), array.shape)]
-        strides = [Value(each) / (bits(element) // 8) for each in members(builder(), array.strides)]
-        return Memory(
-            array.data, element, size=Value(array.size), shape=shape, strides=strides, layout=numba_type.layout
-        )
+        return _unpack_array(context, numba_type, code)
     if isinstance(numba_type, types.BaseNamedTuple):
         fields = zip(numba_type.fields, numba_type, members(builder(), code), strict=True)
         return SimpleNamespace(**{name: _unpack(context, *field) for name, *field in fields})
-    return numba_type.value if isinstance(numba_type, types.Dummy) else Value(code)
+    if isinstance(numba_type, types.Dummy):  # A `MetricTag`, whose type holds its metric.
+        return numba_type.value
+    return Value(code)
+
+
+def _unpack_array(context: Any, array_type: Any, code: Any) -> Memory:
+    parts = array_parts(context, builder(), array_type, code)
+    array = Memory(parts.data, context.get_data_type(array_type.dtype))
+    array.size = Value(parts.size)
+    array.shape = [Value(length) for length in members(builder(), parts.shape)]
+    array.strides = [Value(stride) / array.itemsize for stride in members(builder(), parts.strides)]
+    array.layout = array_type.layout
+    return array
 
 
 def emitted(result: Any = types.none) -> Callable[[Callable[..., Any]], Any]:
@@ -367,9 +450,10 @@ def emitted(result: Any = types.none) -> Callable[[Callable[..., Any]], Any]:
             return context.get_dummy_value() if value is None else value.code
 
         @wraps(write)
-        def typer(_: Any, *kinds: Any) -> Any:
-            return result(*kinds), generate
+        def typer(_: Any, *argument_types: Any) -> Any:
+            return result(*argument_types), generate
 
+        # Numba reads the typer's signature, which must be that of `write` after a context.
         parameters = inspect.signature(write).parameters.values()
         context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
         typer.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]

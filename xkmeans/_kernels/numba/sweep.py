@@ -13,6 +13,7 @@ import numpy as np
 from xkmeans._core.inputs import MOST_COLUMNS
 from xkmeans._kernels.numba.bounds import changed_flags, find_doubts, largest_gap, list_near, measure_own, store_gaps
 from xkmeans._kernels.numba.compiling import MetricTag, at, inlined, kernel
+from xkmeans._kernels.numba.flags import lowest_bit
 from xkmeans._kernels.numba.jobs import fork, join, own_copy
 from xkmeans._kernels.numba.loading import load_tile
 from xkmeans._kernels.numba.moves import move_row
@@ -24,6 +25,7 @@ from xkmeans._kernels.numba.queues import (
     start_queues,
     take_tile,
 )
+from xkmeans._kernels.numba.ranking import clear_ranking, rank_tile, rank_with_discounts
 from xkmeans._kernels.numba.records import (
     BATCH,
     BEST,
@@ -43,8 +45,7 @@ from xkmeans._kernels.numba.records import (
     ThreadLocals,
     TileScratch,
 )
-from xkmeans._kernels.numba.rows import lowest_bit, quick_cost, reference_costs
-from xkmeans._kernels.numba.scores import clear_ranking, rank_tile, rank_with_discounts
+from xkmeans._kernels.numba.rows import quick_cost, reference_costs
 from xkmeans._kernels.numba.target import TILE
 
 _REORDERED = 1 + MOST_COLUMNS * 2.0**-48  # Well above the ratio of two sums of the same terms,

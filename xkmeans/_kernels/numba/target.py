@@ -5,6 +5,7 @@ from numba import config
 
 from xkmeans._kernels.numba.simd import (
     F32,
+    I1,
     I16,
     I32,
     Memory,
@@ -19,6 +20,8 @@ from xkmeans._kernels.numba.simd import (
     where,
 )
 
+_AVX2_NAMES = ("haswell", "skylake", "znver2", "znver3")  # processors that Numba's settings may name without features
+
 
 def _target_features() -> set[str]:
     """Those that Numba compiles for: the processor's own, unless its settings name others."""
@@ -30,7 +33,7 @@ def _target_features() -> set[str]:
             flags = ""
         if not config.ENABLE_AVX:
             flags = flags.replace("+avx", "-avx")
-    if not flags and config.CPU_NAME in ("haswell", "skylake", "znver2", "znver3"):
+    if not flags and config.CPU_NAME in _AVX2_NAMES:
         return {"avx2"}
     return {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
 
@@ -40,10 +43,20 @@ AVX512 = "avx512bw" in _FEATURES
 AVX2 = "avx2" in _FEATURES
 _NEON = "neon" in _FEATURES
 
-LANES = 16 if AVX512 else 8 if AVX2 else 4  # float32 values in a register
+
+def _register_bits() -> int:
+    if AVX512:
+        return 512
+    return 256 if AVX2 else 128
+
+
+LANES = _register_bits() // 32  # float32 values in a register
 VECTORS = 4 if _NEON else 2  # registers of rows that share each loaded centre value
 TILE = LANES * VECTORS  # rows scanned together, one in each lane
 GROUP = 8 if AVX512 else 6  # centres scanned together: VECTORS * GROUP accumulators fill most registers
+
+# A table with fewer entries is permuted in registers. A longer one would take more loads than its lanes do singly.
+_SHORT_TABLE = 257 if AVX512 else 0
 
 
 def pair_dot(total: Value, left: Value, right: Value) -> Value:
@@ -53,18 +66,23 @@ def pair_dot(total: Value, left: Value, right: Value) -> Value:
     return total + products  # LLVM merges the two into one instruction where there is VNNI.
 
 
+def _load_singly(table: Memory, places: Value) -> Value:
+    return vector([table[places.lane(lane)] for lane in range(LANES)])
+
+
 def look_up(table: Memory, places: Value) -> Value:
-    """`table[places]` for float32, whose length is a multiple of 32. A short table is permuted in registers."""
+    """`table[places]` for float32, whose length is a multiple of 32. AVX-512 permutes a short table in registers."""
     found = Variable(constant(0.0, F32, LANES))
-    short = table.size < (257 if AVX512 else 0)
+    is_short = table.size < _SHORT_TABLE
     if AVX512:
-        with when(short):
-            for first in steps(0, table.size, 32):
-                low, high = table.load(first, LANES).code, table.load(first + LANES, LANES).code
+        with when(is_short):
+            for first in steps(0, table.size, 2 * LANES):
+                low = table.load(first, LANES).code
+                high = table.load(first + LANES, LANES).code
                 some = call_named("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, places.code, high)
                 found.value = where(places < first.to(I32), found.value, some)
-    with when(~short):
-        found.value = vector([table[places.lane(lane)] for lane in range(LANES)])
+    with when(~is_short):
+        found.value = _load_singly(table, places)
     return found.value
 
 
@@ -74,20 +92,20 @@ def pick(table: Memory, places: Value) -> Value:
     With AVX2 it is one instruction, and any places will do: they count modulo LANES.
     """
     if not AVX2:
-        return vector([table[places.lane(lane)] for lane in range(LANES)])
+        return _load_singly(table, places)
     name = "llvm.x86.avx512.permvar.si.512" if AVX512 else "llvm.x86.avx2.permd"
     return call_named(name, places.code.type, table.load(0, LANES).code, places.code)
 
 
 def append_flagged(flags: Value, first: Value, out: Memory, count: Value) -> Value:
-    """Write `first + lane` at `out[count:]` for each flagged lane, and return the new count."""
+    """Write `first + lane` at `out[count:]` for each flagged lane, and return the new count. It may write past that."""
     if AVX512:
-        lanes = constant(list(range(LANES)), I32).code
-        mask = builder().bitcast(flags.to(I16).code, ir.VectorType(ir.IntType(1), LANES))
-        words = call_named("llvm.x86.avx512.mask.compress.v16i32", lanes.type, lanes, lanes, mask)
-        out[count] = words.to(out.kind) + first.to(out.kind)
+        lanes = constant(range(LANES), I32).code
+        mask = builder().bitcast(flags.to(I16).code, ir.VectorType(I1, LANES))
+        flagged = call_named("llvm.x86.avx512.mask.compress.v16i32", lanes.type, lanes, lanes, mask)
+        out[count] = flagged.to(out.dtype) + first.to(out.dtype)
         return count + flags.bit_count()
-    for lane in range(LANES):
-        out[count] = (first + lane).to(out.kind)
+    for lane in range(LANES):  # Without a branch: a lane that is not flagged is overwritten by the next.
+        out[count] = (first + lane).to(out.dtype)
         count += (flags >> lane) & 1
     return count

@@ -10,10 +10,16 @@ from xkmeans._kernels.numba.jobs import claim, fork, join
 from xkmeans._kernels.numba.simd import F64, I64, Memory, Value, Variable, call, constant, emitted, most, steps, when
 from xkmeans._kernels.numba.target import LANES
 
-_chance, _row_hash = called(poisson.chance), called(poisson.row_hash)
+_chance = called(poisson.chance)
+_row_hash = called(poisson.row_hash)
+
+# The layout of a float64.
+_FRACTION_BITS = 52
+_EXPONENT_BIAS = 1023
 
 
 def _weighted(values: Memory, weights: Memory, first: Value, stop: Value) -> Value:
+    """LANES values from `first` on, each times its weight, with zeros from `stop` on."""
     some = Variable(values.load_first(first, stop - first, LANES))
     with when(weights.size > 0):
         some.value *= weights.load_first(first, stop - first, LANES)
@@ -32,12 +38,14 @@ def _largest(values: Memory, weights: Memory, start: Value, stop: Value) -> Valu
 def _add_run(
     values: Memory, weights: Memory, start: Value, stop: Value, scale: Value, sums: Memory, top: Value
 ) -> None:
+    """Cut the weighted values, times `scale`, into digits, and add those to `sums` from the place `top` down."""
     totals = [Variable(constant(0.0, F64, LANES)) for _ in range(DIGITS)]
     for first in steps(start, stop, LANES):
         rest = _weighted(values, weights, first, stop) * scale
         for total in totals:
             digit = call("floor", rest)
-            total.value, rest = total.value + digit, (rest - digit) * 2.0**DIGIT_BITS
+            total.value += digit
+            rest = (rest - digit) * 2.0**DIGIT_BITS
     for place, total in enumerate(totals):
         sums[top - place] += total.value.fold(Value.__add__).to(I64)
 
@@ -51,9 +59,9 @@ def add_digits(
     items = claim(thread, job)
     while len(items):
         largest = _largest(values, weights, items.start, items.stop)
-        exponent = int(np.float64(largest).view(np.int64) >> 52) - 1023
-        top = max(exponent // DIGIT_BITS, LOWEST_TOP)
-        scale = np.int64((1023 - top * DIGIT_BITS) << 52).view(np.float64)
+        exponent = int(np.float64(largest).view(np.int64) >> _FRACTION_BITS) - _EXPONENT_BIAS
+        top = max(exponent // DIGIT_BITS, LOWEST_TOP)  # the position of the top digit
+        scale = np.int64((_EXPONENT_BIAS - top * DIGIT_BITS) << _FRACTION_BITS).view(np.float64)
         _add_run(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST_POSITION)
         items = claim(thread, job)
     join(thread, job)
@@ -85,6 +93,7 @@ def draw(
 
 @kernel
 def rename(tag: MetricTag, thread: int, job: np.ndarray, labels: np.ndarray, names: np.ndarray) -> None:
+    """`Kernels.rename`."""
     fork(thread, job)
     items = claim(thread, job)
     while len(items):
