@@ -30,7 +30,7 @@ from xkmeans._kernels.pivots import Pivots
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPlan, StepsTaken, SumLayout
 from xkmeans._kernels.triton import steps
-from xkmeans._kernels.triton.card import Card
+from xkmeans._kernels.triton.card import Card, parameters
 from xkmeans._kernels.triton.kernels import TritonKernels
 
 SHARED = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
@@ -44,7 +44,7 @@ SPREAD = [([*SHARED][(at + at // len(SHAPES)) % len(SHARED)], *variant) for at, 
 
 
 class Uninstalled(Card):
-    """It notes what it is asked to load, and its launches do nothing."""
+    """It notes each kernel that it compiles, with its constants, and its launches do nothing."""
 
     def __init__(self, specs):
         super().__init__(specs)
@@ -53,14 +53,21 @@ class Uninstalled(Card):
     def attach(self, device):
         pass
 
-    def load(self, compiled):
-        self.compiled.append(compiled)
+    def load(self, binary):
         return SimpleNamespace(resident=1, starter=lambda *_: lambda: None)
+
+    def _compile(self, kernel, arguments, passed):
+        binary = super()._compile(kernel, arguments, passed)
+        constants = {name: arguments[name] for name, is_constant in parameters(kernel) if is_constant}
+        self.compiled.append((binary, constants))
+        return binary
 
 
 def compile_variant(card, dtype, dense, p, d):
-    X, ones = np.ones((256, d - (not dense)), dtype), np.ones(256)
-    centers, block = X[:2].astype(np.float64), Block.dense(X, HOST, largest=1.0)
+    X = np.ones((256, d if dense else d - 1), dtype)
+    ones = np.ones(256)
+    centers = X[:2].astype(np.float64)
+    block = Block.dense(X, HOST, largest=1.0)
     kernels = TritonKernels(Metric("minkowski", float(p)), HOST, card)
     sums = ClusterSums.empty(SumLayout(X.shape[1], (1.5,), (1.5,)), 2)
     with (
@@ -84,16 +91,17 @@ def compile_variant(card, dtype, dense, p, d):
             kernels.pivot_stats(block, labels, Pivots(centers, centers, centers, np.ones(2)))
 
 
-def describe(specs, compiled):
+def describe(specs, binary, constants):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(compiled.asm["cubin"])
+        cubin.write(binary.cubin)
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    ptx, shared, source = compiled.asm["ptx"], compiled.metadata.shared, compiled.src
-    constants = {source.fn.arg_names[path[0]]: value for path, value in source.constants.items() if len(path) == 1}
-    tile, power = constants["TILE"].tile, constants.get("P", 2)
-    is_exact = power > 0 and compiled.name != "open_step"  # That takes a general root, for a bound.
+    ptx = binary.ptx
+    shared = binary.shared
+    tile = constants["TILE"]
+    power = constants.get("P", 2)
+    is_exact = power > 0 and binary.name != "open_step"  # That takes a general root, for a bound.
     faults = {
         "spills": stack > 0,
         "too much shared memory": shared > specs.shared,
@@ -101,7 +109,7 @@ def describe(specs, compiled):
         # `pow` is full of fused operations; without a rounding mode, the assembler may fuse as it likes.
         "fused float64": is_exact and re.search(r"\s(fma\.\w+|add|sub|mul)\.f64", ptx) is not None,
     }
-    found = {"kernel": compiled.name, "form": tile.form, "tile": [tile.rows, tile.centers, tile.columns]}
+    found = {"kernel": binary.name, "form": tile.form, "tile": [tile.rows, tile.centers, tile.columns]}
     return found | {"registers": registers, "shared": shared, "faults": [name for name in faults if faults[name]]}
 
 
@@ -112,7 +120,7 @@ def main(cases):
         card = cards[arch]
         compile_variant(card, *variant)
         while card.compiled:
-            report = {"arch": arch, "variant": variant} | describe(card.specs, card.compiled.pop(0))
+            report = {"arch": arch, "variant": variant} | describe(card.specs, *card.compiled.pop(0))
             failed |= bool(report["faults"])
             print(json.dumps(report), flush=True)
     return int(failed)

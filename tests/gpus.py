@@ -18,7 +18,7 @@ if not REAL:
 
 @contextmanager
 def open_gpu(checked=False, truncating=False):
-    """The space and the card that `backend="cupy"` finds meanwhile.
+    """The device and the card that `backend="cupy"` finds meanwhile.
 
     Unless `checked`, the kernels skip their first-use check, so that a fault shows in the test that meets it. A card
     that is `checked` starts with no verdicts.

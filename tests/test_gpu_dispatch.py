@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -116,10 +117,10 @@ def zeros_in(name):
 @pytest.mark.parametrize(
     ("kernel", "fault", "reason"),
     [
-        ("draw_centers", no_compiler, "C compiler"),
+        ("pack_centers", no_compiler, "C compiler"),
         ("sweep", lambda arguments: None, "check"),
         ("fold_copies", lambda arguments: None, "steps"),
-        ("update_centers", zeros_in("Terms"), "steps"),
+        ("update_centers", zeros_in("Shifts"), "steps"),
         ("find_positions", zeros_in("Positions"), "positions"),
         ("screen_runners_up", zeros_in("Found"), "runners-up"),
         ("add_digits", zeros_in("Digits"), "totals"),
@@ -145,7 +146,7 @@ def test_faulty_kernels_are_reported_once_and_never_used(card, monkeypatch, kern
 @pytest.mark.parametrize("works", [True, False])
 def test_backends_tries_the_kernels(card, monkeypatch, works):
     if not works:
-        sabotage(card, monkeypatch, "draw_centers", no_compiler)
+        sabotage(card, monkeypatch, "pack_centers", no_compiler)
     status = xkmeans.backends()
     assert status["cupy"].available
     assert status["triton"].available == works
@@ -219,6 +220,38 @@ def run(*arguments):
     done = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+CHANGES_TO_TRITON = {
+    "has moved": "del triton.compiler.ASTSource",
+    "no option maxnreg": "del CUDAOptions.__dataclass_fields__['maxnreg']",
+    "hints of alignment": "BaseBackend.parse_attr = lambda _: [['tt.multiple_of', 16]]",
+    "'target'": "triton.compile = lambda source, options=None: None",
+}
+
+
+@pytest.mark.parametrize("reason", CHANGES_TO_TRITON)
+def test_a_triton_whose_internals_have_changed_gives_way_to_the_portable_kernels(reason):
+    code = f"""
+        import sys, triton, numpy as np, xkmeans
+        from triton.backends.compiler import BaseBackend
+        from triton.backends.nvidia.compiler import CUDAOptions
+        sys.path.append("tests")
+        import cupy_stand_in
+
+        {CHANGES_TO_TRITON[reason]}
+        X = np.array([[0.0], [1], [10], [11]])
+        with cupy_stand_in.installed():
+            fit = xkmeans.kmeans(X, 2, init=X[:2], backend="cupy")
+            print(fit.backend, fit.kernels, fit.labels.tolist())
+            try:
+                xkmeans.kmeans(X, 2, backend="cupy", kernels="tuned")
+            except ValueError as error:
+                print(error)
+    """
+    outcome, refusal = run("-W", "error::UserWarning", "-c", textwrap.dedent(code)).splitlines()
+    assert outcome == "cupy portable [0, 0, 1, 1]"
+    assert reason in refusal
 
 
 @pytest.mark.slow

@@ -12,13 +12,20 @@ _ADVICE = {  # by cudaError_t
     35: "The NVIDIA driver is missing, or older than this build of CuPy needs. Install or update it",
     100: "No GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
 }
+_OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "CUDA_ERROR_OUT_OF_MEMORY",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "cudaErrorMemoryAllocation",
+)
+_BRIEF_LENGTH = 300  # characters, from the end of a message: a compiler's puts the cause after the source
 
 
 class Specs(NamedTuple):
     """What choosing and compiling kernels needs to know of a card."""
 
     name: str
-    arch: int  # 90 for compute capability 9.0
+    arch: int  # 90 for compute capability 9.0, and 0 for a card that is not NVIDIA's
     shared: int  # the most bytes of shared memory that one program may use
     processors: int
 
@@ -43,7 +50,8 @@ def cupy_obstacle() -> str | None:
 
 def brief(error: BaseException) -> str:
     """An error in one line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message[-_BRIEF_LENGTH:]}"
 
 
 def cupy_device() -> Device:
@@ -56,7 +64,9 @@ def cupy_device() -> Device:
 def torch_device() -> Device | None:
     """PyTorch's current GPU, if the user has imported PyTorch and it has one."""
     torch = sys.modules.get("torch")
-    return device_of(torch.empty(0, device="cuda")) if torch and torch.cuda.is_available() else None
+    if torch is None or not torch.cuda.is_available():
+        return None
+    return device_of(torch.empty(0, device="cuda"))
 
 
 def is_cuda(device: Device) -> bool:
@@ -64,11 +74,12 @@ def is_cuda(device: Device) -> bool:
 
 
 def ordinal(device: Device) -> int:
+    """CUDA's number for a device's GPU."""
     return int(device.handle.id if device.name == "cupy" else device.handle.index)
 
 
 def made_current(device: Device) -> AbstractContextManager[Any]:
-    """Makes a space's GPU the current one, on which CuPy allocates and Triton launches."""
+    """Makes a device's GPU the current one, on which CuPy allocates and Triton launches."""
     if not is_cuda(device):
         return nullcontext()
     cuda = sys.modules[device.name].cuda
@@ -78,7 +89,7 @@ def made_current(device: Device) -> AbstractContextManager[Any]:
 
 
 def current_stream(device: Device) -> int:
-    """The handle of the stream on which the space's own library queues its work."""
+    """The handle of the stream on which the device's own library queues its work."""
     cuda = sys.modules[device.name].cuda
     if device.name == "cupy":
         return int(cuda.get_current_stream(ordinal(device)).ptr)
@@ -106,13 +117,15 @@ def free_bytes() -> int:
     import cupy
 
     pool = cupy.get_default_memory_pool()
-    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+    unreserved, _ = cupy.cuda.runtime.memGetInfo()
+    free = unreserved + pool.free_bytes()
+    if pool.get_limit():
+        free = min(free, pool.get_limit() - pool.used_bytes())
+    return int(free)
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Whether CuPy, PyTorch, Triton or a CUDA library raised this because the GPU's memory is full."""
     if not isinstance(error, MemoryError | RuntimeError):
         return False
-    signs = ("out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "cudaErrorMemoryAllocation")
-    return type(error).__name__ == "OutOfMemoryError" or any(sign in str(error) for sign in signs)
+    return type(error).__name__ == "OutOfMemoryError" or any(sign in str(error) for sign in _OUT_OF_MEMORY_SIGNS)

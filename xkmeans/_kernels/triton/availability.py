@@ -32,9 +32,10 @@ def triton_obstacle(device: Device) -> str | None:
     try:
         import triton
 
-        if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+        version = tuple(map(int, triton.__version__.split(".")[:2]))
+        if version < _OLDEST_TRITON:
             return f"Triton {triton.__version__} is too old; install 3.6 or later."
-        from xkmeans._kernels.triton import trial  # noqa: F401
+        from xkmeans._kernels.triton import trial  # noqa: F401  It loads every kernel, and `triton_internals`.
     except Exception as error:
         cure = "Install the cuda12 or cuda13 extra." if sys.platform == "linux" else "It needs Linux."
         return f"Triton cannot be loaded ({cuda.brief(error)}). {cure}"
@@ -42,10 +43,11 @@ def triton_obstacle(device: Device) -> str | None:
 
 
 def open_kernels(metric: Metric, device: Device, choice: str) -> ArrayApiKernels:
-    """The kernels for a GPU's space and a user's `kernels`."""
+    """The kernels for a GPU, given the `kernels` that the user chose."""
     if choice == "portable":
         return DeviceKernels(metric, device)
-    if obstacle := triton_obstacle(device):
+    obstacle = triton_obstacle(device)
+    if obstacle:
         if choice == "tuned":
             raise ValueError(f"kernels='tuned' cannot run. {obstacle} Use kernels='auto'.")
         return DeviceKernels(metric, device)
@@ -58,4 +60,5 @@ def sample_verdict(device: Device) -> str | None:
     """Try one common variant of the kernels, and say what is wrong with it."""
     from xkmeans._kernels.triton import card, trial
 
-    return trial.verdict(card.card_of(device), device, Metric(), Variant.of(True, 2.0, 16, True))
+    variant = Variant.of(single=True, p=2.0, d=16, dense=True)
+    return trial.verdict(card.card_of(device), device, Metric(), variant)

@@ -16,7 +16,9 @@ _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
 @cache
 def _library() -> Any:
     library = ctypes.CDLL("libcuda.so.1")
-    library.cuLaunchKernel.argtypes = [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p]
+    shape = [c_uint] * 6  # of the grid of programs, then of a program's threads
+    shared = c_uint
+    library.cuLaunchKernel.argtypes = [c_void_p, *shape, shared, c_void_p, c_void_p, c_void_p]
     return library
 
 
@@ -24,13 +26,15 @@ def _check(status: int) -> None:
     if status:
         name = c_char_p()
         _library().cuGetErrorName(status, byref(name))
-        raise RuntimeError(f"The CUDA driver reported {(name.value or b'error %d' % status).decode()}.")
+        what = name.value.decode() if name.value else f"error {status}"
+        raise RuntimeError(f"The CUDA driver reported {what}.")
 
 
 @cache
 def _primary_context(ordinal: int) -> c_void_p:
     """The context that CuPy and PyTorch use."""
-    device, context = c_int(), c_void_p()
+    device = c_int()
+    context = c_void_p()
     _check(_library().cuDeviceGet(byref(device), ordinal))
     _check(_library().cuDevicePrimaryCtxRetain(byref(context), device))
     return context
@@ -48,11 +52,16 @@ class Function:
     """A kernel, loaded on the current GPU for the life of the process."""
 
     def __init__(self, cubin: bytes, name: str, threads: int, shared: int) -> None:
-        library, module, resident = _library(), c_void_p(), c_int()
-        self._handle, self._threads, self._shared = c_void_p(), threads, shared
+        library = _library()
+        self._threads = threads
+        self._shared = shared
+        self._handle = c_void_p()
+        module = c_void_p()
         _check(library.cuModuleLoadData(byref(module), cubin))
         _check(library.cuModuleGetFunction(byref(self._handle), module, name.encode()))
         _check(library.cuFuncSetAttribute(self._handle, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared))
+
+        resident = c_int()
         occupancy = library.cuOccupancyMaxActiveBlocksPerMultiprocessor
         _check(occupancy(byref(resident), self._handle, threads, c_size_t(shared)))
         self.resident = resident.value  # how many programs one processor runs at a time

@@ -1,4 +1,7 @@
-"""The bundles of arrays and numbers that kernels take. A capital letter marks an array, and 0 or 1 is a flag."""
+"""The bundles of arrays and numbers that kernels take, and the layouts of their plain arrays.
+
+A capital letter marks an array. A flag is an integer, 0 or 1. Strides and pitches count cells.
+"""
 
 from typing import NamedTuple
 
@@ -8,21 +11,21 @@ from xkmeans._core.device import Array
 
 
 class Table(NamedTuple):
-    """Consecutive rows of a block. Steps are in cells."""
+    """Consecutive rows of a dense `Block`."""
 
     X: Array
-    row_step: int
-    col_step: int
+    row_stride: int
+    column_stride: int
     n: int
     d: int
     Factors: Array
-    factored: int
+    has_factors: int
     Weights: Array
-    weighted: int
+    has_weights: int
 
 
-class Plan(NamedTuple):
-    """The metric's p, and the numbers of a `Screen`."""
+class ScreenNumbers(NamedTuple):
+    """The metric's p, and the scale and the slack of a `Screen`."""
 
     p: float
     scale: float
@@ -32,16 +35,16 @@ class Plan(NamedTuple):
 
 
 class PackedCenters(NamedTuple):
-    """The centres in every form that a kernel reads; `panel.draw_centers` writes them."""
+    """The centres in every form that a kernel reads. `centers.pack_centers` writes them, in the terms of `forms`."""
 
     Centers: Array  # float64, (k, d)
-    Origin: Array  # of the images, in the rows' dtype
+    Origin: Array  # of the scaled rows and centres, in the rows' dtype
     Columns: Array  # float64, transposed: d rows of `column_pitch`, then an overhang that is read but never used
-    Images: Array  # float32, likewise
+    ScaledColumns: Array  # the scaled centres, in float32 and laid out likewise
     High: Array  # float16, (padded_k, pitch): minus each h, and zero beyond the centres
     Low: Array  # minus each l
-    Addends: Array  # the bits of bfloat16, (2, padded_k, `scores.ADDENDS`): for "half", then for "split"
-    Offsets: Array  # float32, (4, padded_k): the offsets and the error weights of "half", then those of "split"
+    Addends: Array  # the bits of bfloat16, (2, padded_k, `forms.ADDENDS`): for "half", then for "split"
+    Floors: Array  # float32, (2, 2, padded_k): the floors and the error weights of "half", then those of "split"
     k: int
     padded_k: int
     pitch: int
@@ -49,17 +52,17 @@ class PackedCenters(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """A block's `AssignmentState`, and the vectors of `bounds.advance`. Unless they are `tracked`, there are only the labels."""
+    """An `AssignmentState` as arrays, and this pass's `hamerly.Thresholds`. Without gaps, a pass only labels."""
 
     Labels: Array
     Gaps: Array
     Limits: Array
     Bases: Array
-    tracked: int
+    has_gaps: int
 
 
 class Sums(NamedTuple):
-    """A `ClusterSums` and its `SumLayout`. Programs add to one of several `Copies`, to contend less."""
+    """`ClusterSums` and their layout. Programs add to one of several `Copies`, to contend less."""
 
     Totals: Array
     Copies: Array  # `Totals` itself, if there is only one
@@ -69,22 +72,43 @@ class Sums(NamedTuple):
     weight_limbs: int
     stride: int
     width: int
-    unit_sums: int  # whether rows are summed at length 1
+    unit_rows: int
 
 
-class Lists(NamedTuple):
+class StageLists(NamedTuple):
     """The rows that one stage of a sweep takes and leaves, and the scratch memory of its programs."""
 
     Incoming: Array
     Outgoing: Array
     Counts: Array  # the lengths of those two
-    Private: Array  # int32; each program has `sweep.PRIVATE_LISTS` lists of `room` entries
+    Scratch: Array  # int32; each program has `lists.OWN_LISTS` lists of `room` entries
     room: int
-    Staged: Array  # float16; each program has the images of a tile of rows, if those do not fit its registers
+    Staged: Array  # float16; each program has a tile of scaled rows, if those do not fit its registers
 
 
-# The log of a descent, a float64 vector: whether it has paused and the steps taken, then an entry for each step of
-# a batch. An entry has the gains of the update and of the rows' moves, and how many rows moved and were scanned.
-PAUSED, STEPS, ENTRIES = map(constexpr, range(3))
-UPDATE_GAIN, MOVE_GAIN, MOVED, SCANNED, ENTRY = map(constexpr, range(5))
-BATCH = constexpr(8)  # Steps queued between two reads. Each that is queued in vain takes some 15 microseconds.
+STAGE_COUNTS = constexpr(64)  # Room for the length of each stage's list: three stages to a slab, and 21 slabs.
+
+# The planes of a descent's centres, each (k, d). They are in the order of the fields of `StepsTaken`.
+CENTERS = constexpr(0)
+POSITIONS = constexpr(1)
+UPDATE = constexpr(2)  # the centres as the update gave them, before momentum
+CENTER_PLANES = constexpr(3)
+
+# The rows of `Shifts`, each with an entry for every centre.
+SHIFT_COST = constexpr(0)  # the cost between its last two positions, in the screen's units
+SQUARED_SHIFT = constexpr(1)  # that of the update alone; minus infinity if the cluster is empty
+SHIFT_GAIN = constexpr(2)  # the cost that the update saves
+SHIFT_FACTS = constexpr(3)
+
+# The log of a descent is a float64 vector: a head, and then an entry for each step between two reads.
+PAUSED = constexpr(0)  # Once it is set, the steps that are still queued do nothing.
+STEPS = constexpr(1)  # how many have been taken
+FIRST_ENTRY = constexpr(2)
+STEPS_PER_READ = constexpr(8)  # More would save reads, but each step that is queued in vain costs its launches.
+
+# The places in an entry of the log.
+UPDATE_GAIN = constexpr(0)  # the cost that the update saved
+MOVE_GAIN = constexpr(1)  # and that the rows' moves did
+MOVED = constexpr(2)  # rows of positive weight that changed cluster
+SCANNED = constexpr(3)  # rows that were scanned
+ENTRY_SIZE = constexpr(4)

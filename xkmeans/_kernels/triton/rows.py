@@ -1,4 +1,4 @@
-"""Device functions on a tile of rows: reading them, their reference costs, and lists of them.
+"""Reading a tile of rows, and their reference costs.
 
 Kernels are compiled without fused multiply-adds, so float64 arithmetic here rounds as NumPy's does. A lane past the
 end of a list reads a row that exists, and stores nothing.
@@ -11,10 +11,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 from triton.language.extra import libdevice
 
-from xkmeans._core import metrics
-
-INF = constexpr(float("inf"))
-LEAST_SQUARED_LENGTH = constexpr(metrics.LEAST_SQUARED_LENGTH)
+from xkmeans._kernels.triton.constants import LEAST_SQUARED_LENGTH
 
 
 @triton.jit
@@ -58,38 +55,38 @@ def root(cost: tensor, p: tensor, P: constexpr) -> tensor:
 
 
 @triton.jit
-def when(mask: tensor, flag: tensor) -> tensor:
-    """`mask` if the integer `flag` is 1, and no lane if it is 0."""
+def only_if(mask: tensor, flag: tensor) -> tensor:
+    """`mask` if the integer `flag` is 1, and no lane if it is 0. It is a product, so that a load needs no branch."""
     return mask.to(tl.int32) * flag != 0
 
 
 @triton.jit
 def locate(table: tl.tuple, rows: tensor) -> tl.tuple:
     """Where each row starts, and the float64 factor that it is compared at."""
-    factors = tl.load(table.Factors + rows, when(rows >= 0, table.factored), 1.0)
-    return table.X + rows.to(tl.int64) * table.row_step, factors
+    factors = tl.load(table.Factors + rows, only_if(rows >= 0, table.has_factors), 1.0)
+    return table.X + rows.to(tl.int64) * table.row_stride, factors
 
 
 @triton.jit
-def cells(starts: tensor, col_step: tensor, columns: tensor, d: tensor) -> tensor:
-    """Rows by `columns`, with zeros past the last one."""
-    return tl.load(starts[:, None] + (columns.to(tl.int64) * col_step)[None, :], (columns < d)[None, :], 0.0)
+def cells(Starts: tensor, column_stride: tensor, columns: tensor, d: tensor) -> tensor:
+    """Load some columns of the rows that begin at `Starts`, with zeros past the last column."""
+    return tl.load(Starts[:, None] + (columns.to(tl.int64) * column_stride)[None, :], (columns < d)[None, :], 0.0)
 
 
 @triton.jit
-def ordered_costs(
-    starts: tensor, col_step: tensor, factors: tensor, owners: tensor, d: tensor, p: tensor, P: constexpr
+def _ordered_costs(
+    Starts: tensor, column_stride: tensor, factors: tensor, Centers: tensor, d: tensor, p: tensor, P: constexpr
 ) -> tensor:
-    """`Metric.cost` of each row at the centre that starts at its `owners`, or at zero if those are None.
+    """`Metric.cost` of each row at the centre that begins at its place in `Centers`, or at zero if that is None.
 
     Four columns load at once, and are added in order.
     """
     total = tl.zeros_like(factors)
     for at in tl.range(0, d, 4, loop_unroll_factor=2):
         columns = at + tl.arange(0, 4)
-        differences = cells(starts, col_step, columns, d).to(tl.float64) * factors[:, None]
-        if owners is not None:
-            differences -= cells(owners, 1, columns, d)
+        differences = cells(Starts, column_stride, columns, d).to(tl.float64) * factors[:, None]
+        if Centers is not None:
+            differences -= cells(Centers, 1, columns, d)
         even, odd = tl.split(tl.reshape(term(differences, p, P), [differences.shape[0], 2, 2]))
         first, third = tl.split(even)
         second, fourth = tl.split(odd)
@@ -99,31 +96,20 @@ def ordered_costs(
 
 @triton.jit
 def reference_costs(table: tl.tuple, rows: tensor, Centers: tensor, labels: tensor, p: tensor, P: constexpr) -> tensor:
-    """`Metric.cost` of each row at one centre."""
-    starts, factors = locate(table, rows)
-    return ordered_costs(starts, table.col_step, factors, Centers + labels.to(tl.int64) * table.d, table.d, p, P)
+    """`Metric.cost` of each row at the centre that its label names."""
+    Starts, factors = locate(table, rows)
+    OwnCenters = Centers + labels.to(tl.int64) * table.d
+    return _ordered_costs(Starts, table.column_stride, factors, OwnCenters, table.d, p, P)
 
 
 @triton.jit
-def squared_lengths(starts: tensor, col_step: tensor, d: tensor) -> tensor:
-    return ordered_costs(starts, col_step, tl.full(starts.shape, 1.0, tl.float64), None, d, 2.0, 2)
+def squared_lengths(Starts: tensor, column_stride: tensor, d: tensor) -> tensor:
+    """Of the rows that begin at `Starts`, added in column order."""
+    ones = tl.full(Starts.shape, 1.0, tl.float64)
+    return _ordered_costs(Starts, column_stride, ones, None, d, 2.0, 2)
 
 
 @triton.jit
 def inverse_roots(squares: tensor) -> tensor:
     """`metrics.inverse_lengths`, from the squared lengths. In float64, roots and quotients are rounded correctly."""
     return tl.where(squares > tl.full([], LEAST_SQUARED_LENGTH, tl.float64), 1.0 / tl.sqrt(squares), 0.0)
-
-
-@triton.jit
-def append(count: tensor, chosen: tensor) -> tl.tuple:
-    """A place for each chosen lane at the end of a program's own list of `count` entries, and the new count."""
-    ones = chosen.to(tl.int32)
-    return count + tl.cumsum(ones, 0) - 1, count + tl.sum(ones, 0)
-
-
-@triton.jit
-def reserve(Count: tensor, chosen: tensor) -> tensor:
-    """The same in a list that all programs share. Tiles land in any order, on which no result depends."""
-    places, wanted = append(0, chosen)
-    return tl.atomic_add(Count, wanted, wanted > 0, sem="relaxed") + places

@@ -1,44 +1,56 @@
 """One stage of an assignment. A program takes a chunk of rows through every phase, while they are in the cache:
 
-    choose     the rows whose lead has worn out, or those that the stage before left in doubt
+    choose     the rows whose gap the drift has used up, or those that the stage before left in doubt
     rank       their least scores
     judge      which rows those settle; the others go to the next stage, unless two centres alone contend
     recheck    such pairs by the reference cost, and in the last stage all centres
     move       the rows whose label changed, from one cluster's sums to another's
 
-The phases hand over short lists in the program's own scratch memory, with a barrier between the writing and the
-reading. Without `tracked`, a stage serves `nearest`: there are no bounds and no sums, and the labels are its output.
+The phases hand over `lists` in the program's own scratch memory, with a barrier between the writing and the reading.
+Where the bounds have no gaps, a stage serves `nearest`: there are no sums, and the labels are its output.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from xkmeans._kernels.triton.bounds import lower_distance, upper_distance
+from xkmeans._kernels.triton.constants import INF, WARP
+from xkmeans._kernels.triton.descent import entry_of
+from xkmeans._kernels.triton.lists import (
+    BEST,
+    CHOSEN,
+    CROWDED,
+    MOVER,
+    NEW_LABEL,
+    NORM,
+    OLD_LABEL,
+    PAIRED,
+    RIVAL,
+    SECOND,
+    THIRD,
+    WINNER,
+    ListScratch,
+    append,
+    floats,
+    ints,
+    reserve,
+    scratch_of,
+)
+from xkmeans._kernels.triton.loading import RowView, from_strips, load_strips, load_tile, view_of
 from xkmeans._kernels.triton.moves import move_rows
 from xkmeans._kernels.triton.ranking import best_three, best_two
-from xkmeans._kernels.triton.records import BATCH, ENTRIES, ENTRY, PAUSED, SCANNED
-from xkmeans._kernels.triton.rows import INF, append, locate, reference_costs, reserve, when
-from xkmeans._kernels.triton.scores import (
-    View,
-    describe,
-    describe_loaded,
-    direct_costs,
-    load_strips,
-    lower_distance,
-    upper_distance,
-    view_of,
-)
-
-# A program's own lists. The first seven run side by side, as do the rows that moved with their two labels.
-CHOSEN, NORM, BEST, SECOND, THIRD, LABEL, RIVAL, PAIRED, CROWDED, MOVER, SOURCE, TARGET = map(constexpr, range(12))
-PRIVATE_LISTS = constexpr(12)
+from xkmeans._kernels.triton.records import PAUSED, SCANNED
+from xkmeans._kernels.triton.rows import locate, only_if, reference_costs
+from xkmeans._kernels.triton.scores import direct_costs
+from xkmeans._kernels.triton.triton_internals import condition
 
 
 @triton.jit
 def sweep(
     table: tl.tuple,
-    plan: tl.tuple,
-    panel: tl.tuple,
+    screen: tl.tuple,
+    packed: tl.tuple,
     bounds: tl.tuple,
     sums: tl.tuple,
     lists: tl.tuple,
@@ -50,44 +62,42 @@ def sweep(
     COLUMNS: constexpr,
     TILE: constexpr,
 ) -> None:
+    """Label rows by one screen: of the whole table in the FIRST stage, and otherwise those on the incoming list."""
+    MOVED_ROWS: constexpr = WARP * TILE.warps * TILE.moving // COLUMNS  # at a time, COLUMNS of each
     total = table.n if FIRST else tl.load(lists.Counts)
-    total = tl.where(tl.load(Log + PAUSED, bounds.tracked != 0, 0.0) == 0, total, 0)
-    Entry = Log + ENTRIES + step % BATCH * ENTRY
-    own = lists.Private + tl.program_id(0).to(tl.int64) * PRIVATE_LISTS * lists.room, lists.room
+    is_running = tl.load(Log + PAUSED, bounds.has_gaps != 0, 0.0) == 0
+    total = tl.where(is_running, total, 0)
+    Entry = entry_of(Log, step)
+    scratch = scratch_of(lists)
     span = _even_span(total, tl.minimum(lists.room, TILE.span), TILE)
-    start, scanned = tl.program_id(0) * span, 0
-    while tl.condition(start < total, disable_licm=True):
+    start = tl.program_id(0) * span
+    scanned = 0
+    # What the compiler would hoist out of this loop would hold registers through every phase.
+    while condition(start < total, disable_licm=True):
         count = 0
         while (start < total) & (count + span <= lists.room):
-            count = _choose(bounds, lists, own, count, start, tl.minimum(start + span, total), FIRST, TILE)
+            count = _choose(bounds, lists, scratch, count, start, tl.minimum(start + span, total), FIRST, TILE)
             start += tl.num_programs(0) * span
         scanned += count
         tl.debug_barrier()
-        _rank(table, plan, panel, lists.Staged, own, count, P, TILE)
+
+        _rank(table, screen, packed, lists.Staged, scratch, count, P, TILE)
         tl.debug_barrier()
-        moves, pairs, crowded = _judge(table, plan, panel, bounds, lists, own, count, LAST, P, TILE)
+
+        movers, paired, crowded = _judge(table, screen, packed, bounds, lists, scratch, count, LAST, P, TILE)
         tl.debug_barrier()
+
         if TILE.ranks == 3:
-            moves = _recheck_pairs(table, plan, panel, bounds, own, pairs, moves, P, TILE)
+            movers = _recheck_pairs(table, screen, packed, bounds, scratch, paired, movers, P, TILE)
             if LAST:
-                moves = _recheck_all(table, plan, panel, bounds, own, crowded, moves, P, TILE)
+                movers = _recheck_all(table, screen, packed, bounds, scratch, crowded, movers, P, TILE)
             tl.debug_barrier()
-        if moves > 0:
-            movers = _list(own, MOVER), _list(own, SOURCE), _list(own, TARGET), moves
-            move_rows(
-                table,
-                plan,
-                panel,
-                bounds.Labels,
-                sums,
-                movers,
-                Entry,
-                P,
-                32 * TILE.warps * TILE.moving // COLUMNS,
-                COLUMNS,
-            )
+
+        if movers > 0:
+            move_rows(table, screen, packed, bounds.Labels, sums, scratch, movers, Entry, P, MOVED_ROWS, COLUMNS)
     if FIRST:
-        tl.atomic_add(Entry + SCANNED, tl.cast(scanned, tl.float64), scanned * bounds.tracked != 0, sem="relaxed")
+        has_news = scanned * bounds.has_gaps != 0
+        tl.atomic_add(Entry + SCANNED, tl.cast(scanned, tl.float64), has_news, sem="relaxed")
 
 
 @triton.jit
@@ -98,205 +108,208 @@ def _even_span(total: tensor, most: tensor, TILE: constexpr) -> tensor:
 
 
 @triton.jit
-def _list(own: tl.tuple, WHICH: constexpr) -> tensor:
-    return own[0] + WHICH * own[1]
-
-
-@triton.jit
-def _floats(own: tl.tuple, WHICH: constexpr) -> tensor:
-    return _list(own, WHICH).to(tl.pointer_type(tl.float32), bitcast=True)
-
-
-@triton.jit
 def _choose(
     bounds: tl.tuple,
     lists: tl.tuple,
-    own: tl.tuple,
+    scratch: ListScratch,
     count: tensor,
     start: tensor,
     stop: tensor,
     FIRST: constexpr,
     TILE: constexpr,
 ) -> tensor:
+    """Add the rows from `start` to `stop` that need a scan to the `count` that are CHOSEN. Returns the new count."""
     rows = start + tl.arange(0, TILE.span)
     chosen = rows < stop
     if FIRST:
-        known = when(chosen, bounds.tracked)
-        gaps = tl.load(bounds.Gaps + rows, known, 0.0)
-        chosen &= ~(gaps > tl.load(bounds.Limits + tl.load(bounds.Labels + rows, known, -1) + 1, known, INF))
+        has_gap = only_if(chosen, bounds.has_gaps)
+        gaps = tl.load(bounds.Gaps + rows, has_gap, 0.0)
+        labels = tl.load(bounds.Labels + rows, has_gap, -1)
+        limits = tl.load(bounds.Limits + labels + 1, has_gap, INF)
+        chosen &= ~(gaps > limits)
     else:
         rows = tl.load(lists.Incoming + rows, chosen, 0)
     places, count = append(count, chosen)
-    tl.store(_list(own, CHOSEN) + places, rows, chosen)
+    tl.store(ints(scratch, CHOSEN) + places, rows, chosen)
     return count
 
 
 @triton.jit
-def _listed_rows(own: tl.tuple, at: tensor, count: tensor, TILE: constexpr) -> tensor:
+def _chosen_rows(scratch: ListScratch, at: tensor, count: tensor, TILE: constexpr) -> tensor:
     """A tile of the chosen rows. Row 0 fills it up."""
     places = at + tl.arange(0, TILE.rows)
-    return tl.load(_list(own, CHOSEN) + places, places < count, 0)
+    return tl.load(ints(scratch, CHOSEN) + places, places < count, 0)
 
 
 @triton.jit
 def _rank(
     table: tl.tuple,
-    plan: tl.tuple,
-    panel: tl.tuple,
+    screen: tl.tuple,
+    packed: tl.tuple,
     Staged: tensor,
-    own: tl.tuple,
+    scratch: ListScratch,
     count: tensor,
     P: constexpr,
     TILE: constexpr,
 ) -> None:
+    """Score the chosen rows at all centres, and list each row's norm, its least costs and their centres."""
     if TILE.ahead:
-        coming = _listed_rows(own, 0, count, TILE)
-        loaded = load_strips(view_of(table, plan, panel, coming), 0, TILE)
+        coming = _chosen_rows(scratch, 0, count, TILE)
+        loaded = load_strips(view_of(table, screen, packed, coming), 0, TILE)
     for at in range(0, count, TILE.rows):
         places = at + tl.arange(0, TILE.rows)
         if TILE.ahead:
-            view = view_of(table, plan, panel, coming)
-            coming = _listed_rows(own, at + TILE.rows, count, TILE)
-            norms, known = describe_loaded(view, loaded, TILE)
-            loaded = load_strips(view_of(table, plan, panel, coming), 0, TILE)
+            view = view_of(table, screen, packed, coming)
+            coming = _chosen_rows(scratch, at + TILE.rows, count, TILE)
+            norms, operands = from_strips(view, loaded, TILE)
+            loaded = load_strips(view_of(table, screen, packed, coming), 0, TILE)
         else:
-            view = view_of(table, plan, panel, _listed_rows(own, at, count, TILE))
-            norms, known = describe(view, plan, panel, Staged, P, TILE)
+            view = view_of(table, screen, packed, _chosen_rows(scratch, at, count, TILE))
+            norms, operands = load_tile(view, screen, packed, Staged, P, TILE)
+
         if TILE.ranks == 2 and TILE.form != "direct":
-            best, second, labels = best_two(view, known, plan, panel, P, TILE)
+            best, second, winners = best_two(view, operands, screen, packed, P, TILE)
         else:  # What is not stored is not computed.
-            best, second, third, labels, rivals = best_three(view, known, plan, panel, P, TILE)
+            best, second, third, winners, rivals = best_three(view, operands, screen, packed, P, TILE)
+
         if TILE.ranks == 3:
-            tl.store(_floats(own, THIRD) + places, third)
-            tl.store(_list(own, RIVAL) + places, rivals)
-        tl.store(_floats(own, NORM) + places, norms)
-        tl.store(_floats(own, BEST) + places, best)
-        tl.store(_floats(own, SECOND) + places, second)
-        tl.store(_list(own, LABEL) + places, labels)
+            tl.store(floats(scratch, THIRD) + places, third)
+            tl.store(ints(scratch, RIVAL) + places, rivals)
+        tl.store(floats(scratch, NORM) + places, norms)
+        tl.store(floats(scratch, BEST) + places, best)
+        tl.store(floats(scratch, SECOND) + places, second)
+        tl.store(ints(scratch, WINNER) + places, winners)
 
 
 @triton.jit
 def _judge(
     table: tl.tuple,
-    plan: tl.tuple,
-    panel: tl.tuple,
+    screen: tl.tuple,
+    packed: tl.tuple,
     bounds: tl.tuple,
     lists: tl.tuple,
-    own: tl.tuple,
+    scratch: ListScratch,
     count: tensor,
     LAST: constexpr,
     P: constexpr,
     TILE: constexpr,
 ) -> tl.tuple:
-    """Returns how many rows it listed as moved, as having two contenders, and as having more in the last stage."""
-    moves, pairs, crowded = 0, 0, 0
+    """Settle the rows whose winner is sure, and list the others. Returns the lengths of MOVER, PAIRED and CROWDED."""
+    movers = 0
+    paired = 0
+    crowded = 0
     for at in range(0, count, TILE.span):
         places = at + tl.arange(0, TILE.span)
         live = places < count
-        rows, labels = tl.load(_list(own, CHOSEN) + places, live, 0), tl.load(_list(own, LABEL) + places, live, 0)
-        norms = tl.load(_floats(own, NORM) + places, live, 0.0)
-        best, second = (
-            tl.load(_floats(own, BEST) + places, live, 0.0),
-            tl.load(_floats(own, SECOND) + places, live, 0.0),
-        )
-        upper = upper_distance(best, labels, norms, table.d, plan, panel, P, TILE)
-        gaps = lower_distance(second, norms, table.d, plan, P, TILE) - upper
-        moves = _settle(bounds, own, moves, rows, labels, gaps, live & (gaps > 0))
-        doubtful = live & ~(gaps > 0)
+        rows = tl.load(ints(scratch, CHOSEN) + places, live, 0)
+        winners = tl.load(ints(scratch, WINNER) + places, live, 0)
+        norms = tl.load(floats(scratch, NORM) + places, live, 0.0)
+        best = tl.load(floats(scratch, BEST) + places, live, 0.0)
+        second = tl.load(floats(scratch, SECOND) + places, live, 0.0)
+
+        upper = upper_distance(best, winners, norms, table.d, screen, packed, P, TILE)
+        gaps = lower_distance(second, norms, table.d, screen, P, TILE) - upper
+        movers = _settle(bounds, scratch, movers, rows, winners, gaps, live & (gaps > 0))
+
+        in_doubt = live & ~(gaps > 0)
         if TILE.ranks == 3:
-            third = tl.load(_floats(own, THIRD) + places, live, 0.0)
-            paired = doubtful & (lower_distance(third, norms, table.d, plan, P, TILE) > upper)
-            spots, pairs = append(pairs, paired)
-            tl.store(_list(own, PAIRED) + spots, places, paired)
-            doubtful &= ~paired
+            third = tl.load(floats(scratch, THIRD) + places, live, 0.0)
+            is_pair = in_doubt & (lower_distance(third, norms, table.d, screen, P, TILE) > upper)
+            new_places, paired = append(paired, is_pair)
+            tl.store(ints(scratch, PAIRED) + new_places, places, is_pair)
+            in_doubt &= ~is_pair
         if LAST:
-            spots, crowded = append(crowded, doubtful)
-            tl.store(_list(own, CROWDED) + spots, rows, doubtful)
+            new_places, crowded = append(crowded, in_doubt)
+            tl.store(ints(scratch, CROWDED) + new_places, rows, in_doubt)
         else:
-            tl.store(lists.Outgoing + reserve(lists.Counts + 1, doubtful), rows, doubtful)
-    return moves, pairs, crowded
+            tl.store(lists.Outgoing + reserve(lists.Counts + 1, in_doubt), rows, in_doubt)
+    return movers, paired, crowded
 
 
 @triton.jit
 def _settle(
-    bounds: tl.tuple, own: tl.tuple, moves: tensor, rows: tensor, labels: tensor, gaps: tensor, settled: tensor
+    bounds: tl.tuple, scratch: ListScratch, movers: tensor, rows: tensor, labels: tensor, gaps: tensor, settled: tensor
 ) -> tensor:
-    """Record the leads of rows whose label is known, and list those that move. Returns the length of that list.
+    """Record the gaps of rows whose label is known, and add those that move to the `movers`. Returns the new count.
 
     Several warps may hold copies of one lane, so a label that is read here is not written until after a barrier.
     """
-    if bounds.tracked != 0:
+    if bounds.has_gaps != 0:
         old = tl.load(bounds.Labels + rows, settled, 0)
         tl.store(bounds.Gaps + rows, gaps + tl.load(bounds.Bases + labels, settled, 0.0), settled)
-        moved = settled & (labels != old)
-        places, moves = append(moves, moved)
-        tl.store(_list(own, MOVER) + places, rows, moved)
-        tl.store(_list(own, SOURCE) + places, old, moved)
-        tl.store(_list(own, TARGET) + places, labels, moved)
+        changed = settled & (labels != old)
+        places, movers = append(movers, changed)
+        tl.store(ints(scratch, MOVER) + places, rows, changed)
+        tl.store(ints(scratch, OLD_LABEL) + places, old, changed)
+        tl.store(ints(scratch, NEW_LABEL) + places, labels, changed)
     else:
         tl.store(bounds.Labels + rows, labels, settled)
-    return moves
+    return movers
 
 
 @triton.jit
 def _recheck_pairs(
     table: tl.tuple,
-    plan: tl.tuple,
-    panel: tl.tuple,
+    screen: tl.tuple,
+    packed: tl.tuple,
     bounds: tl.tuple,
-    own: tl.tuple,
+    scratch: ListScratch,
     count: tensor,
-    moves: tensor,
+    movers: tensor,
     P: constexpr,
     TILE: constexpr,
 ) -> tensor:
-    """Decide between two centres by their reference costs. Each thread takes one row at one of them."""
-    PAIRS: constexpr = 16 * TILE.warps
+    """Settle the PAIRED rows by two reference costs. Each thread takes one row at one of its two centres."""
+    PAIRS: constexpr = WARP * TILE.warps // 2
     for at in range(0, count, PAIRS):
         lanes = tl.arange(0, 2 * PAIRS)
-        places = tl.load(_list(own, PAIRED) + tl.minimum(at + lanes // 2, count - 1))
-        rows = tl.load(_list(own, CHOSEN) + places)
-        a, b = tl.load(_list(own, LABEL) + places), tl.load(_list(own, RIVAL) + places)
-        owners = tl.where(lanes % 2 == 0, tl.minimum(a, b), tl.maximum(a, b))
-        at_low, at_high = _sides(reference_costs(table, rows, panel.Centers, owners, plan.p, P))
-        low, high = _sides(owners)
+        places = tl.load(ints(scratch, PAIRED) + tl.minimum(at + lanes // 2, count - 1))
+        rows = tl.load(ints(scratch, CHOSEN) + places)
+        winners = tl.load(ints(scratch, WINNER) + places)
+        rivals = tl.load(ints(scratch, RIVAL) + places)
+        candidates = tl.where(lanes % 2 == 0, tl.minimum(winners, rivals), tl.maximum(winners, rivals))
+        cost_at_low, cost_at_high = _evens_and_odds(
+            reference_costs(table, rows, packed.Centers, candidates, screen.p, P)
+        )
+        low, high = _evens_and_odds(candidates)
         live = at + tl.arange(0, PAIRS) < count
-        labels = tl.where(at_high < at_low, high, low)
-        moves = _settle(bounds, own, moves, _sides(rows)[0], labels, tl.zeros([PAIRS], tl.float32), live)
-    return moves
+        labels = tl.where(cost_at_high < cost_at_low, high, low)
+        pair_rows = _evens_and_odds(rows)[0]
+        movers = _settle(bounds, scratch, movers, pair_rows, labels, tl.zeros([PAIRS], tl.float32), live)
+    return movers
 
 
 @triton.jit
-def _sides(values: tensor) -> tl.tuple:
-    """The even lanes and the odd ones."""
+def _evens_and_odds(values: tensor) -> tl.tuple:
     return tl.split(tl.reshape(values, [values.shape[0] // 2, 2]))
 
 
 @triton.jit
 def _recheck_all(
     table: tl.tuple,
-    plan: tl.tuple,
-    panel: tl.tuple,
+    screen: tl.tuple,
+    packed: tl.tuple,
     bounds: tl.tuple,
-    own: tl.tuple,
+    scratch: ListScratch,
     count: tensor,
-    moves: tensor,
+    movers: tensor,
     P: constexpr,
     TILE: constexpr,
 ) -> tensor:
-    """Decide among all centres by their reference costs."""
+    """Settle the CROWDED rows by their reference costs at all centres."""
     for at in range(0, count, TILE.rows):
         places = at + tl.arange(0, TILE.rows)
-        rows = tl.load(_list(own, CROWDED) + tl.minimum(places, count - 1))
-        starts, factors = locate(table, rows)
-        view = View(starts, factors, table.col_step, table.d, panel.Origin)
-        best, labels = tl.full([TILE.rows], INF, tl.float64), tl.zeros([TILE.rows], tl.int32)
-        for first in range(0, panel.k, TILE.centers):
-            owners = first + tl.arange(0, TILE.centers)
-            costs = direct_costs(view, plan.p, panel.Columns, panel.column_pitch, first, panel.k, P, TILE)
+        rows = tl.load(ints(scratch, CROWDED) + tl.minimum(places, count - 1))
+        Starts, factors = locate(table, rows)
+        view = RowView(Starts, factors, table.column_stride, table.d, packed.Origin)
+        best = tl.full([TILE.rows], INF, tl.float64)
+        labels = tl.zeros([TILE.rows], tl.int32)
+        for first in range(0, packed.k, TILE.centers):
+            candidates = first + tl.arange(0, TILE.centers)
+            costs = direct_costs(view, screen.p, packed.Columns, packed.column_pitch, first, packed.k, P, TILE)
             least = tl.min(costs, 0)
-            lowest = tl.min(tl.where(costs == least[None, :], owners[:, None], panel.k - 1), 0)
-            labels = tl.where(least < best, lowest, labels)
+            winners = tl.min(tl.where(costs == least[None, :], candidates[:, None], packed.k - 1), 0)
+            labels = tl.where(least < best, winners, labels)
             best = tl.minimum(best, least)
-        moves = _settle(bounds, own, moves, rows, labels, tl.zeros([TILE.rows], tl.float32), places < count)
-    return moves
+        movers = _settle(bounds, scratch, movers, rows, labels, tl.zeros([TILE.rows], tl.float32), places < count)
+    return movers

@@ -9,9 +9,10 @@ from xkmeans._kernels.cuda import Specs
 OLDEST_ARCH = 80  # Triton gives older cards no tensor cores.
 LEAST_SHARED = 99 << 10  # what the smallest of the newer cards offer one program
 _HOPPER = 90  # the arch of an H100
-_WIDTHS = (4, 16, 32, 64, 128)
+_WIDTHS = (4, 16, 32, 64, 128)  # Each is compiled apart. Tensor cores take powers of two from 16 on.
 STREAMED = 0  # The width of a table that is too wide for a tile of rows to stay in registers.
-PADDING = 16  # The rows of a panel's arrays are multiples of this many cells long.
+PADDING = 16  # The rows of the packed centres' arrays are multiples of this many cells long, so that they stay aligned.
+WARP = 32  # threads
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Tile:
     rows: int
     centers: int = 1
     columns: int = 1  # for a direct screen, how many have their loads in flight together
-    form: str = "direct"  # how a screen scores; see `scores`
+    form: str = "direct"  # how a screen scores; see `forms`
     ranks: int = 3  # how many of a row's best scores a screen finds; with 3, it decides between the first two itself
-    staged: bool = False  # whether the rows' images go through scratch memory
+    staged: bool = False  # whether the scaled rows go through scratch memory
     warps: int = 4
     stages: int = 1  # loads in flight, each with its own shared memory
     registers: int = 255  # the most for one thread; fewer let more programs run at a time
@@ -38,17 +39,17 @@ class Tile:
     @property
     def span(self) -> int:
         """How many entries of a list a program takes at a time: four for each thread."""
-        return 128 * self.warps
+        return 4 * WARP * self.warps
 
 
-CENTERS = Tile(1, 8, 64)
-DECISION = Tile(1, 1024)
-FOLD = Tile(32, columns=32)
+CENTERS = Tile(1, 8, 64)  # for packing and updating them
+DECISION = Tile(1, 1024)  # for `descent.open_step`, whose one program takes all centres
+FOLD = Tile(32, columns=32)  # Its rows are the most copies that the sums can have.
 EXTENT = Tile(128, columns=16)
 VECTORS = Tile(1024)
 PAIRS = Tile(128)  # one row and one centre to a thread
-BALANCE = Tile(32, columns=8)
-MATRIX = Tile(32, 64)
+PIVOTS = Tile(32, columns=8)
+MATRIX = Tile(32, 64)  # for the costs of all rows at all centres
 # Few rows get to the last screen, so its threads share out the centres. Roots and powers take many registers.
 _LAST_RESORT, _LAST_RESORT_OF_ROOTS = Tile(8, 256, 4), Tile(8, 128, 1)
 # The screens that were fastest on an H100 for dense float32 rows, by their width.
@@ -77,8 +78,11 @@ class Variant(NamedTuple):
 
     @classmethod
     def of(cls, single: bool, p: float, d: int, dense: bool) -> "Variant":
-        width = next((width for width in _WIDTHS if d <= width), STREAMED) if p == 2 else _WIDTHS[0]
-        return cls(single, 0.0 if p % 0.5 else float(p), width, dense)
+        power = 0.0 if p % 0.5 else float(p)
+        if p != 2:  # Only direct screens serve, and they take any number of columns.
+            return cls(single, power, _WIDTHS[0], dense)
+        width = next((width for width in _WIDTHS if d <= width), STREAMED)
+        return cls(single, power, width, dense)
 
     @property
     def columns(self) -> int:
