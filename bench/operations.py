@@ -148,14 +148,18 @@ def threads():
 
 def serial_share():
     """The time of a one-thread fit, against the part of it outside the kernels, which more threads cannot shorten."""
-    from xkmeans._kernels.numba.pool import Team
+    from xkmeans._kernels.numba import compiling, descent, pool
 
-    shared, run = [], Team.run
+    shared = []
 
-    def timed_run(*arguments):
-        start = time.perf_counter()
-        run(*arguments)
-        shared.append(time.perf_counter() - start)
+    def timed(call):
+        def timed_call(*arguments):
+            start = time.perf_counter()
+            result = call(*arguments)
+            shared.append(time.perf_counter() - start)
+            return result
+
+        return timed_call
 
     X = clustered(10_000_000, 16)
     fits = {
@@ -165,7 +169,11 @@ def serial_share():
     for name, fit in fits.items():
         fit()
         shared.clear()
-        with mock.patch.object(Team, "run", timed_run):
+        steps = {descent.take_steps: timed(compiling.entry_points()[descent.take_steps])}
+        with (
+            mock.patch.object(pool.ThreadPool, "run", timed(pool.ThreadPool.run)),
+            mock.patch.dict(compiling.entry_points(), steps),
+        ):
             whole = timeit(fit, number=1)
         yield f"serial part of {name}, 10,000,000 x 16, k=100", whole - sum(shared), WHOLE, whole
 

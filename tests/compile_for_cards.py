@@ -74,7 +74,7 @@ def compile_variant(card, dtype, dense, p, d):
         np.errstate(all="ignore"),
         mock.patch.object(cuda, "current_stream", return_value=0),
         mock.patch.object(kernels.launcher, "empty", lambda shape, dtype: np.zeros(shape, dtype)),
-        mock.patch.object(steps.Stepper, "_read_log", return_value=[[0.0] * 4]),
+        mock.patch.object(steps.GpuStepper, "_read_log", return_value=[[0.0] * 4]),
     ):
         kernels.extent(block)
         state = AssignmentState.unassigned(block, centers)

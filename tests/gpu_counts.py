@@ -94,7 +94,7 @@ def python_microseconds(iterations=4000):
         with (
             mock.patch.object(type(interpreted), "bind", card.Card.bind),
             mock.patch.object(interpreted, "_function", return_value=(idle, 0)),
-            mock.patch.object(steps.Stepper, "_read_log", return_value=[[1.0] * 4] * 8),
+            mock.patch.object(steps.GpuStepper, "_read_log", return_value=[[1.0] * 4] * 8),
         ):
             since = time.perf_counter()
             partition.take_steps(StepPlan(iterations), None)

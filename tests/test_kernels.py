@@ -12,7 +12,7 @@ from xkmeans._algorithms.partition import Partition
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_in_memory, open_rows
 from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.records import Query
+from xkmeans._kernels.records import Query, StepPlan
 
 
 def opened(X, kernels, p=2, weights=None):
@@ -55,6 +55,19 @@ def test_a_descent_returns_to_python_only_for_a_decision(d, k, monkeypatch):
     monkeypatch.setitem(compiling.entry_points(), descent.take_steps, lambda *a: calls.append(1) or take_steps(*a))
     assert xkmeans.kmeans(X, k, kernels="tuned", **options).n_iter == wanted.n_iter > 15
     assert 2 <= len(calls) <= 4 + wanted.n_iter // 16
+
+
+def test_a_descent_that_pauses_at_once_leaves_no_call_announced():
+    """A helper that joined the next kernel would write past buffers made for one thread."""
+    pytest.importorskip("numba")
+    from xkmeans._kernels.numba.jobs import THREADS
+
+    X = oracle.blobs(100, 2, 3)
+    with opened(X, "tuned") as rows:
+        partition, pool = Partition(rows, X[:3]), rows.kernels.pool
+        pool.expect(threads=2, work=0)
+        assert partition.take_steps(StepPlan(5, least_shift=1e99), None).gains == ()
+        assert pool.job[THREADS] == 1
 
 
 @pytest.mark.parametrize(("trait", "p"), [("plain", 2), ("plain", 1), ("ties", 2), ("heavy tails", 2)])

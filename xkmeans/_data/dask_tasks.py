@@ -14,12 +14,12 @@ from xkmeans._core.blocks import Block, DenseCells
 from xkmeans._core.device import Array, device_of, to_host
 from xkmeans._core.inputs import Columns, as_matrix, as_weights
 from xkmeans._core.metrics import Metric
-from xkmeans._data.survey import Findings, Survey, survey_block
+from xkmeans._data.survey import BlockFacts, Survey, survey_block
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._kernels.records import AssignmentState, ClusterSums, SumLayout
 
-Surveyed: TypeAlias = tuple[list[Findings | None], list[Survey | ValueError]]
+Surveyed: TypeAlias = tuple[list[BlockFacts | None], list[Survey | ValueError]]
 Updated: TypeAlias = tuple[list[AssignmentState], list[ClusterSums]]
 
 
@@ -51,19 +51,19 @@ def floats(chunk: Any) -> Any:
 
 def survey(setup: Setup, chunks: Sequence[Any], weights: Sequence[Any], starts: list[int]) -> Surveyed:
     """A refusal is a result, so that the client raises that of the first bad row, whichever task ends first."""
-    findings: list[Findings | None] = []
+    facts: list[BlockFacts | None] = []
     surveys: list[Survey | ValueError] = []
     with setup.kernels(chunks[0]) as kernels:
         for unchecked in map(setup.unchecked_block, chunks, weights, starts):
             try:
                 block, found = survey_block(kernels, unchecked, "X", setup.columns)
             except ValueError as refusal:
-                findings.append(None)
+                facts.append(None)
                 surveys.append(refusal)
             else:
-                findings.append(Findings.of(block))
+                facts.append(BlockFacts.of(block))
                 surveys.append(found)
-    return findings, surveys
+    return facts, surveys
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ class Pass:
             return [self.operation(kernels, block, state, *self.arguments) for block, state in pairs]
 
     def _blocks(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed) -> Iterator[Block]:
-        for block, findings in zip(map(self.setup.unchecked_block, chunks, weights, starts), surveyed[0], strict=True):
-            assert findings is not None, "a refused table gets no pass"
-            yield findings._replace(largest=self.largest).added_to(block)
+        for block, facts in zip(map(self.setup.unchecked_block, chunks, weights, starts), surveyed[0], strict=True):
+            assert facts is not None, "a refused table gets no pass"
+            yield facts._replace(largest=self.largest).added_to(block)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from xkmeans._core.device import HOST, Array, Device, slices, to_host
 from xkmeans._data.budget import Store
 from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.sources import ArraySource, Source, column_names, even_blocks, float_type
-from xkmeans._data.survey import Findings, Survey, join_surveys, survey_block
+from xkmeans._data.survey import BlockFacts, Survey, join_surveys, survey_block
 from xkmeans._data.upload import uploaded
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine, Route
@@ -63,7 +63,7 @@ class StreamedRows(Rows):
         self._source, self._route, self._weights = source, route, weights
         self._table = source.array if isinstance(source, ArraySource) else source
         self._resident: list[Array] = []  # every block's cells, if they stay on the device
-        self._findings: dict[int, Findings] = {}  # of each block that has been surveyed, by its first row
+        self._facts: dict[int, BlockFacts] = {}  # of each block that has been surveyed, by its first row
         self._factors = _RowVector(self, np.float64)
 
     @cached_property
@@ -80,7 +80,7 @@ class StreamedRows(Rows):
         if decoded is not None:
             self._source = ArraySource(decoded)
         survey, largest = join_surveys(surveys, self.metric)
-        self._findings = {start: each._replace(largest=largest) for start, each in self._findings.items()}
+        self._facts = {start: each._replace(largest=largest) for start, each in self._facts.items()}
         return survey
 
     def source(self) -> Any:
@@ -138,14 +138,14 @@ class StreamedRows(Rows):
         return self.compute_device.put(HOST.put(self._weights[rows], np.float64))
 
     def _checked(self, block: Block) -> Block:
-        if block.start in self._findings:
-            return self._findings[block.start].added_to(block)
+        if block.start in self._facts:
+            return self._facts[block.start].added_to(block)
         return self._survey_block(block)[0]
 
     def _survey_block(self, block: Block) -> tuple[Block, Survey]:
         block, survey = survey_block(self.kernels, block, "X", self.columns)
         factors = None if block.factors is None else self._factors.keep(block, block.factors)
-        self._findings[block.start] = Findings.of(block)._replace(factors=factors)
+        self._facts[block.start] = BlockFacts.of(block)._replace(factors=factors)
         return block, survey
 
 

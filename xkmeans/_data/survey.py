@@ -76,7 +76,7 @@ class Survey:
         return SumLayout(d, grid, weight_grid, unit_rows)
 
 
-class Findings(NamedTuple):
+class BlockFacts(NamedTuple):
     """The fields that a survey gave a block, to keep while the block's cells are not at hand."""
 
     factors: Array | None
@@ -85,7 +85,7 @@ class Findings(NamedTuple):
     smallest: float
 
     @classmethod
-    def of(cls, block: Block) -> "Findings":
+    def of(cls, block: Block) -> "BlockFacts":
         return cls(block.factors, block.factor_range, block.largest, block.smallest)
 
     def added_to(self, block: Block) -> Block:
@@ -102,16 +102,16 @@ def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
 def survey_block(
     kernels: Kernels, block: Block, name: str = "X", columns: Columns | None = None
 ) -> tuple[Block, Survey]:
-    """Check a block. Returns it with its `Findings`, ready for the kernels, and its part of the table's survey."""
+    """Check a block. Returns it with its `BlockFacts`, ready for the kernels, and its part of the table's survey."""
     limit = value_limit(kernels.metric)
     extent = kernels.extent(block)
     if not extent.largest <= limit:
         _refuse_cell(block, limit, name, columns)
-    findings = Findings(extent.factors, extent.factor_range, extent.largest, extent.smallest)
+    facts = BlockFacts(extent.factors, extent.factor_range, extent.largest, extent.smallest)
     if kernels.metric.unit_rows:
-        findings = findings._replace(largest=1.0)
-        if findings.factors is None:
-            findings = _with_unit_factors(kernels, block, findings, name)
+        facts = facts._replace(largest=1.0)
+        if facts.factors is None:
+            facts = _with_unit_factors(kernels, block, facts, name)
 
     finest = math.ulp(extent.smallest) * (_FLOAT32_ULPS if block.fits_float32 else 1.0)
     if block.weights is None:
@@ -119,7 +119,7 @@ def survey_block(
     else:
         heaviest, lightest = _weight_range(block, block.weights)
         survey = Survey(block.n, extent.largest, finest, heaviest, lightest, kernels.total(block.weights))
-    return findings.added_to(block), survey
+    return facts.added_to(block), survey
 
 
 def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
@@ -144,18 +144,18 @@ def _weight_range(block: Block, weights: Array) -> tuple[float, float]:
     return heaviest, lightest
 
 
-def _with_unit_factors(kernels: Kernels, block: Block, findings: Findings, name: str) -> Findings:
+def _with_unit_factors(kernels: Kernels, block: Block, facts: BlockFacts, name: str) -> BlockFacts:
     """Add what scales each of a block's rows to length 1."""
     device = block.compute_device
     xp = device.xp
     origin = device.zeros((1, block.d), xp.float64)
-    squares = kernels.squared_distances(findings.added_to(block), slice(0, block.n), origin)
+    squares = kernels.squared_distances(facts.added_to(block), slice(0, block.n), origin)
     shortest, longest = float(xp.min(squares)), float(xp.max(squares))
     if not shortest > LEAST_SQUARED_LENGTH:
         row = block.start + int(xp.argmin(squares))
         raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
     factor_range = 1 / math.sqrt(longest), 1 / math.sqrt(shortest)
-    return findings._replace(factors=1 / square_root(squares), factor_range=factor_range)
+    return facts._replace(factors=1 / square_root(squares), factor_range=factor_range)
 
 
 def _spelled(value: float) -> str:

@@ -96,9 +96,8 @@ class Engine:
             small = X.shape[0] * X.shape[1] <= _FEW_CELLS and work < _LITTLE_WORK
             return self._numba_kernels(X, metric, small)
         if self.kernels == "tuned":
-            raise ValueError(
-                f"There are no tuned kernels for {device.name} arrays on {device.handle}; use {option_set_to('kernels', 'auto')}."
-            )
+            other = option_set_to("kernels", "auto")
+            raise ValueError(f"There are no tuned kernels for {device.name} arrays on {device.handle}; use {other}.")
         return ArrayApiKernels(metric, device)
 
     def _numba_kernels(self, X: Array, metric: Metric, small: bool) -> Kernels:

@@ -10,9 +10,9 @@ from xkmeans._kernels.numba.pool import ThreadPool
 from xkmeans._kernels.numba.records import (
     NO_CENTER_DISTANCES,
     NO_SUMS,
+    DenseTable,
     PackedCenters,
     Sums,
-    Table,
     ThreadLocals,
     TileScratch,
 )
@@ -47,7 +47,7 @@ class BlockView:
 
     def __init__(self, block: Block, metric: Metric) -> None:
         self.block, self.metric = block, metric
-        self.table = Table.of(block)
+        self.table = DenseTable.of(block)
         cells = self.table.X
         self._variant = metric.p, cells.dtype, cells.flags.c_contiguous, cells.flags.f_contiguous
         self._is_small = cells.size <= _SMALL_BLOCK

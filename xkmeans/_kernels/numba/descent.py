@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xkmeans._kernels import hamerly, records
-from xkmeans._kernels.numba import jobs, tactics
+from xkmeans._kernels.numba import jobs
 from xkmeans._kernels.numba.centers import add_drift, note_unmeasured
 from xkmeans._kernels.numba.compiling import MetricTag, called, inlined, kernel
-from xkmeans._kernels.numba.jobs import CALL_WORDS, START, STEP, STOP, THREADS, own_copy, repeat_call
+from xkmeans._kernels.numba.jobs import CALL_WORDS, PER_CLAIM, START, STOP, THREADS, own_copy, repeat_call
 from xkmeans._kernels.numba.moves import add_gain
 from xkmeans._kernels.numba.records import (
     CHUNK,
@@ -28,6 +28,7 @@ from xkmeans._kernels.numba.records import (
     Sums,
     ThreadLocals,
 )
+from xkmeans._kernels.numba.tactics import choose_cache, choose_queues, learn
 from xkmeans._kernels.numba.target import TILE
 from xkmeans._kernels.numba.updates import Centers, find_update, take_update
 
@@ -56,7 +57,7 @@ PROGRESS = np.dtype(
         ("next_item", np.int64),
         # The stage's `pool.Share`:
         ("items", np.int64),
-        ("step", np.int64),
+        ("per_claim", np.int64),
         ("work", np.float64),
         ("threads", np.int64),
     ],
@@ -106,25 +107,27 @@ def take_steps(
     log: np.ndarray,
 ) -> tuple[bool, int]:
     """Returns whether a decision is due, and how many entries of the log it has written."""
-    progress, plan = progress_array[0], tactics_array[0]
+    progress, tactics = progress_array[0], tactics_array[0]
     logged = 0
     work_done = 0.0
     while work_done < jobs.WORK_PER_CALL:
         if progress.next_item == progress.items:
-            stage = _stage_after(progress, plan)
+            stage = _stage_after(progress, tactics)
             if stage == BETWEEN_STEPS:
-                _close_step(progress, plan, workload, arrays, bounds, thread_locals, log[logged])
+                _close_step(progress, tactics, workload, arrays, bounds, thread_locals, log[logged])
                 logged += 1
             if stage <= PACK:
-                if not _open_step(progress, plan, request, arrays, sums, bounds, cache):
-                    progress.stage, progress.steps = BETWEEN_STEPS, 0
+                if not _open_step(progress, tactics, request, arrays, sums, bounds, cache):
+                    progress.stage = BETWEEN_STEPS
+                    progress.steps = 0
+                    job[THREADS] = 1  # Python may have announced a call that did not come.
                     return True, logged
                 stage = PACK
-                stale_ratio[0] = _stale_ratio(plan.scanned_share)
-            _begin_stage(progress, plan, stage, workload, bounds, stale_ratio[0])
+                stale_ratio[0] = _stale_ratio(tactics.scanned_share)
+            _begin_stage(progress, tactics, stage, workload, bounds, stale_ratio[0])
 
-            lacks_cache = plan.uses_cache and not cache.scores.size
-            lacks_distances = plan.by_label and not has_center_distances
+            lacks_cache = tactics.uses_cache and not cache.scores.size
+            lacks_distances = tactics.by_label and not has_center_distances
             lacks_threads = progress.threads > 1 + jobs.helpers_awake(job)
             if lacks_cache or lacks_distances or lacks_threads or logged == len(log):
                 break
@@ -133,11 +136,11 @@ def take_steps(
 
 
 @called
-def _stage_after(progress: Any, plan: Any) -> int:
+def _stage_after(progress: Any, tactics: Any) -> int:
     if progress.stage == PACK:
-        return LOCAL_DRIFT if plan.by_label else SWEEP
+        return LOCAL_DRIFT if tactics.by_label else SWEEP
     if progress.stage == SWEEP:
-        return GATHER if plan.by_label or progress.threads > 1 else BETWEEN_STEPS
+        return GATHER if tactics.by_label or progress.threads > 1 else BETWEEN_STEPS
     if progress.stage == GATHER:
         return BETWEEN_STEPS
     return progress.stage + 1
@@ -145,7 +148,7 @@ def _stage_after(progress: Any, plan: Any) -> int:
 
 @inlined
 def _open_step(
-    progress: Any, plan: Any, request: Request, arrays: Centers, sums: Sums, bounds: Bounds, cache: BestTwoCache
+    progress: Any, tactics: Any, request: Request, arrays: Centers, sums: Sums, bounds: Bounds, cache: BestTwoCache
 ) -> bool:
     """Update the centres and choose the tactics, unless a decision is due. Returns whether it did."""
     is_first = progress.steps == 0
@@ -161,34 +164,36 @@ def _open_step(
             momentum = _nesterov_momentum(request.momentum, request.iteration + progress.steps)
         take_update(arrays, momentum, sums.unit_rows)
     follows = request.follows or not is_first
-    tactics.choose_cache(plan, cache, arrays.positions, arrays.before, follows)
-    tactics.choose_queues(plan, len(bounds.labels), bounds.clusters, bounds.unmeasured_shifts, follows)
+    choose_cache(tactics, cache, arrays.positions, arrays.before, follows)
+    choose_queues(tactics, len(bounds.labels), bounds.clusters, bounds.unmeasured_shifts, follows)
     return True
 
 
 @inlined
-def _begin_stage(progress: Any, plan: Any, stage: int, workload: Workload, bounds: Bounds, stale_ratio: float) -> None:
+def _begin_stage(
+    progress: Any, tactics: Any, stage: int, workload: Workload, bounds: Bounds, stale_ratio: float
+) -> None:
     """Do what the stage needs done first, and share out its items."""
     k = len(bounds.clusters)
     if stage == PACK:
         _share(progress, k, CENTERS_PER_CLAIM, workload.pack, 1.0, workload.threads)
     elif stage == LOCAL_DRIFT:
-        note_unmeasured(bounds, plan.measures)
-        work = workload.local_drift + (workload.measuring if plan.measures else 0.0)
+        note_unmeasured(bounds, tactics.measures)
+        work = workload.local_drift + (workload.measuring if tactics.measures else 0.0)
         _share(progress, (k + TILE - 1) // TILE, 1, work, 1.0, workload.threads)
     elif stage == SWEEP:
-        if not plan.by_label:
+        if not tactics.by_label:
             add_drift(bounds, stale_ratio)
-        _share(progress, len(bounds.labels), CHUNK, workload.sweep, plan.scanned_share + _SURPRISE, workload.threads)
+        _share(progress, len(bounds.labels), CHUNK, workload.sweep, tactics.scanned_share + _SURPRISE, workload.threads)
     else:
         _share(progress, k, CENTERS_PER_CLAIM, workload.gather, 1.0, progress.threads)
     progress.stage = stage
 
 
 @called
-def _share(progress: Any, items: int, step: int, work: float, likely_share: float, most_threads: int) -> None:
+def _share(progress: Any, items: int, per_claim: int, work: float, likely_share: float, most_threads: int) -> None:
     progress.next_item = 0
-    progress.items, progress.step, progress.work = items, step, work
+    progress.items, progress.per_claim, progress.work = items, per_claim, work
     progress.threads = jobs.threads_for(work * likely_share, min(most_threads, items))
 
 
@@ -198,7 +203,7 @@ def _call_for_some_items(progress: Any, job: np.ndarray, calls: np.ndarray) -> f
     count = jobs.items_per_call(progress.items, progress.work, progress.threads)
     job[START] = progress.next_item
     job[STOP] = progress.next_item = min(progress.next_item + count, progress.items)
-    job[STEP] = jobs.items_per_claim(progress.step, count, progress.threads)
+    job[PER_CLAIM] = jobs.items_per_claim(progress.per_claim, count, progress.threads)
     job[THREADS] = progress.threads
     repeat_call(calls, progress.stage * CALL_WORDS, 0)
     job[THREADS] = 1
@@ -208,7 +213,7 @@ def _call_for_some_items(progress: Any, job: np.ndarray, calls: np.ndarray) -> f
 @inlined
 def _close_step(
     progress: Any,
-    plan: Any,
+    tactics: Any,
     workload: Workload,
     arrays: Centers,
     bounds: Bounds,
@@ -225,7 +230,7 @@ def _close_step(
             counts[place] += others[place]
             others[place] = 0.0
     k, d = arrays.positions.shape
-    tactics.learn(plan, counts, len(bounds.labels), k, d)
+    learn(tactics, counts, len(bounds.labels), k, d)
     entry[LOGGED_GAIN] = progress.update_gain + (counts[GAIN] + counts[GAIN_ERROR])
     entry[LOGGED_MOVES] = progress.moved = counts[MOVED]
     progress.steps += 1

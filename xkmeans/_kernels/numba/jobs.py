@@ -26,7 +26,7 @@ WORK_PER_CALL = 4e9  # A thread's share of one call, some tenths of a second. Ct
 
 # The entries of a job, which is an int64 array. The caller fills in the first four.
 START, STOP = 0, 1  # the range of the items
-STEP = 2  # how many a thread claims at a time
+PER_CLAIM = 2  # how many a thread claims at a time
 THREADS = 3
 CLOSED = 4  # set once the helpers are to end
 YIELD = 5  # the address of the system's function for giving up a core
@@ -134,12 +134,12 @@ def claim(thread: int, job: np.ndarray) -> range:
         left = end - _read(job, cursor)
         if left <= 0:
             continue
-        step = job[STEP]
-        if left <= 2 * step and job[THREADS] > 1:
-            step = (step + _LAST_CLAIMS - 1) // _LAST_CLAIMS
-        start = _add_atomically(job, cursor, step)
+        per_claim = job[PER_CLAIM]
+        if left <= 2 * per_claim and job[THREADS] > 1:
+            per_claim = (per_claim + _LAST_CLAIMS - 1) // _LAST_CLAIMS
+        start = _add_atomically(job, cursor, per_claim)
         if start < end:  # Another thread may have been quicker.
-            return range(start, min(start + step, end))
+            return range(start, min(start + per_claim, end))
     return range(0)
 
 

@@ -9,7 +9,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels.hamerly import ROUND_UP
 from xkmeans._kernels.numba.compiling import MetricTag, at, inlined, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
-from xkmeans._kernels.numba.records import GAIN, GAIN_ERROR, MOVED, Sums, Table, ThreadLocals
+from xkmeans._kernels.numba.records import GAIN, GAIN_ERROR, MOVED, DenseTable, Sums, ThreadLocals
 from xkmeans._kernels.numba.rows import load_part, row_factor
 from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, most, steps, when, where
 from xkmeans._kernels.records import RADIUS, SUM_LANES, TOP
@@ -64,7 +64,7 @@ def add_gain(counts: np.ndarray, gain: float) -> None:
 @inlined
 def move_row(
     tag: MetricTag,
-    table: Table,
+    table: DenseTable,
     centers: np.ndarray,
     sums: Sums,
     own_sums: np.ndarray,

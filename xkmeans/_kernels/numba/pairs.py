@@ -11,7 +11,7 @@ from xkmeans._core.device import aligned_zeros, round_up
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.compiling import MetricTag, at, inlined, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
-from xkmeans._kernels.numba.records import Table, private
+from xkmeans._kernels.numba.records import DenseTable, private
 from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, fma, fusing, steps, when
 from xkmeans._kernels.numba.target import GROUP, LANES
 
@@ -101,7 +101,7 @@ def _add_weighted(found: Memory, weights: Memory, span: Value, first: Value, sum
 
 
 @inlined
-def _copy_rows(table: Table, first: int, count: int, d: int, rows: np.ndarray) -> None:
+def _copy_rows(table: DenseTable, first: int, count: int, d: int, rows: np.ndarray) -> None:
     """Copy rows of the table as they are compared: in float64, and times their factors."""
     for row in range(count):
         factor = table.factors[first + row] if table.factors.size else 1.0
@@ -123,7 +123,7 @@ def all_pairs(
     tag: MetricTag,
     thread: int,
     job: np.ndarray,
-    table: Table,
+    table: DenseTable,
     spans: np.ndarray,
     weights: np.ndarray,
     runs: np.ndarray,

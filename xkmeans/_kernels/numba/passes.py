@@ -12,7 +12,7 @@ from xkmeans._kernels.numba.compiling import MetricTag, at, kernel
 from xkmeans._kernels.numba.flags import lowest_bit
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
 from xkmeans._kernels.numba.loading import load_tile
-from xkmeans._kernels.numba.records import BATCH, UPPER, PackedCenters, Table, TileScratch
+from xkmeans._kernels.numba.records import BATCH, UPPER, DenseTable, PackedCenters, TileScratch
 from xkmeans._kernels.numba.rows import reference_costs
 from xkmeans._kernels.numba.scores import score_tile
 from xkmeans._kernels.numba.simd import Value, emitted
@@ -48,7 +48,7 @@ def find_costs(
     tag: MetricTag,
     thread: int,
     job: np.ndarray,
-    table: Table,
+    table: DenseTable,
     rows: Any,
     centers: np.ndarray,
     labels: np.ndarray,
@@ -84,7 +84,7 @@ def flag_closer(
     thread: int,
     job: np.ndarray,
     form: int,
-    table: Table,
+    table: DenseTable,
     costs: np.ndarray,
     packed: PackedCenters,
     scratches: TileScratch,

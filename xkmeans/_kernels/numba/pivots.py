@@ -11,7 +11,7 @@ from xkmeans._kernels.numba.compiling import MetricTag, at, kernel
 from xkmeans._kernels.numba.flags import lowest_bit
 from xkmeans._kernels.numba.jobs import claim, fork, join
 from xkmeans._kernels.numba.prefetching import fetch_ahead
-from xkmeans._kernels.numba.records import Table
+from xkmeans._kernels.numba.records import DenseTable
 from xkmeans._kernels.numba.rows import load_part
 from xkmeans._kernels.numba.simd import Memory, Value, constant, emitted, fma, least, most, where
 from xkmeans._kernels.pivots import HIGH, LEFT, LOW, PIVOT_ROUNDER, PLANES, RIGHT, SPREAD
@@ -59,7 +59,7 @@ def weigh(
     tag: MetricTag,
     thread: int,
     job: np.ndarray,
-    table: Table,
+    table: DenseTable,
     labels: np.ndarray,
     pivots: np.ndarray,
     weight_units: np.ndarray,

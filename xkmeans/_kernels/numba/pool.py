@@ -18,7 +18,7 @@ import numpy as np
 from xkmeans._core.device import aligned_zeros
 from xkmeans._kernels.numba import jobs
 from xkmeans._kernels.numba.compiling import MetricTag, tag_of
-from xkmeans._kernels.numba.jobs import CLOSED, SAVED_CALL, START, STEP, STOP, THREADS, YIELD
+from xkmeans._kernels.numba.jobs import CLOSED, PER_CLAIM, SAVED_CALL, START, STOP, THREADS, YIELD
 
 _WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
 _START_SECONDS = 0.0005  # what threads take to start and end, which only a call that goes on for long can repay
@@ -37,7 +37,7 @@ class Share(NamedTuple):
     """How a kernel's items are shared out."""
 
     items: int
-    step: int  # the most that a thread claims at a time
+    per_claim: int  # the most that a thread claims at a time
     work: float  # the most that all of them could take
     threads: int
 
@@ -61,19 +61,19 @@ class ThreadPool:
         self._unaided_work = 0.0
         self._since = monotonic() - _START_SECONDS
 
-    def share(self, items: int, step: int, work: float) -> Share:
-        return Share(items, step, work, jobs.threads_for(work, self.size))
+    def share(self, items: int, per_claim: int, work: float) -> Share:
+        return Share(items, per_claim, work, jobs.threads_for(work, self.size))
 
     def run(self, kernel: Callable[..., object], share: Share, *arguments: Any) -> None:
         """Have the threads go through the items, each in `kernel(tag, thread, job, *arguments)`."""
         entries = self._entries
-        items, step, work, threads = share
+        items, per_claim, work, threads = share
         if threads == 1 and work < jobs.WORK_PER_CALL:
-            entries[START], entries[STOP], entries[STEP] = 0, items, step
+            entries[START], entries[STOP], entries[PER_CLAIM] = 0, items, per_claim
             kernel(self.tag, 0, self.job, *arguments)
             return
         per_call = jobs.items_per_call(items, work, threads)
-        entries[STEP] = jobs.items_per_claim(step, per_call, threads)
+        entries[PER_CLAIM] = jobs.items_per_claim(per_claim, per_call, threads)
         try:
             self.expect(threads, work)
             for start in range(0, items, per_call):

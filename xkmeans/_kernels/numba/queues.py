@@ -27,7 +27,7 @@ from xkmeans._kernels.numba.records import (
     UNSAFE,
     BestTwoCache,
     Bounds,
-    Table,
+    DenseTable,
     ThreadLocals,
 )
 from xkmeans._kernels.numba.target import LANES, TILE
@@ -43,7 +43,7 @@ def start_queues(local: ThreadLocals) -> None:
 
 
 @inlined
-def _find_unsafe(table: Table, bounds: Bounds, chunk: range, scans_all: bool, local: ThreadLocals) -> None:
+def _find_unsafe(table: DenseTable, bounds: Bounds, chunk: range, scans_all: bool, local: ThreadLocals) -> None:
     """Make the rows of a chunk that need a scan the thread's backlog."""
     local.counts[UNSAFE] += flag_unsafe(table, bounds, chunk.start, chunk.stop, local.flags)
     flagged = len(chunk) // LANES if bounds.gaps.size and not scans_all else 0
@@ -52,12 +52,12 @@ def _find_unsafe(table: Table, bounds: Bounds, chunk: range, scans_all: bool, lo
 
 
 @inlined
-def _enqueue(plan: Any, labels: np.ndarray, cached: np.ndarray, local: ThreadLocals) -> int:
+def _enqueue(tactics: Any, labels: np.ndarray, cached: np.ndarray, local: ThreadLocals) -> int:
     """Queue rows of the backlog until a tile is full. Returns that tile's queue, or NO_QUEUE."""
     unsafe, queues, lengths = local.unsafe, local.queues, local.lengths
     first, end = local.backlog[NEXT], local.backlog[END]
-    by_label = plan.by_label
-    if not by_label and not plan.uses_cache:
+    by_label = tactics.by_label
+    if not by_label and not tactics.uses_cache:
         size = lengths[0]
         count = min(TILE - size, end - first)
         for place in range(count):
@@ -82,20 +82,20 @@ def _enqueue(plan: Any, labels: np.ndarray, cached: np.ndarray, local: ThreadLoc
 def next_queue(
     thread: int,
     job: np.ndarray,
-    plan: Any,
-    table: Table,
+    tactics: Any,
+    table: DenseTable,
     bounds: Bounds,
     cache: BestTwoCache,
     k: int,
     local: ThreadLocals,
 ) -> int:
     """A queue to scan: a full one or, once all rows are claimed, any that is not empty. NO_QUEUE at the end."""
-    queue = _enqueue(plan, bounds.labels, cache.scores, local)
+    queue = _enqueue(tactics, bounds.labels, cache.scores, local)
     if queue != NO_QUEUE:
         return queue
     if local.backlog[LAST_QUEUE] == CLAIMING:
         chunk = claim(thread, job)
-        _find_unsafe(table, bounds, chunk, plan.uses_cache, local)
+        _find_unsafe(table, bounds, chunk, tactics.uses_cache, local)
         if not len(chunk):
             local.backlog[LAST_QUEUE] = k
         return CLAIMING
@@ -124,7 +124,7 @@ def send_round_again(local: ThreadLocals, row: int) -> None:
 
 
 @inlined
-def list_coming_lines(table: Table, local: ThreadLocals, lines: np.ndarray) -> int:
+def list_coming_lines(table: DenseTable, local: ThreadLocals, lines: np.ndarray) -> int:
     """Note the cache lines of the next rows of the backlog, to prefetch while this tile is scored. Returns how many."""
     tiles_ahead = 1 if table.X.shape[1] > _WIDE else 3
     horizon = min(local.backlog[NEXT] + tiles_ahead * TILE, local.backlog[END])

@@ -58,7 +58,7 @@ def private(threads: int, *wanted: tuple[int, Any]) -> list[Any]:
     return [*vectors, size]
 
 
-class Table(NamedTuple):
+class DenseTable(NamedTuple):
     """A dense `Block`. An empty vector stands for ones."""
 
     X: np.ndarray
@@ -66,7 +66,7 @@ class Table(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, block: Block) -> "Table":
+    def of(cls, block: Block) -> "DenseTable":
         return cls(frozen(block.cells.array), _optional(block.factors), _optional(block.weights))
 
 

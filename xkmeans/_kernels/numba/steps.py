@@ -10,7 +10,7 @@ from xkmeans._kernels.numba.compiling import entry_points, tag_of
 from xkmeans._kernels.numba.context import CpuContext
 from xkmeans._kernels.numba.descent import Request, Workload
 from xkmeans._kernels.numba.records import NO_BEST_TWO, NO_CENTER_DISTANCES, NO_CENTERS, BestTwoCache, Bounds
-from xkmeans._kernels.numba.tactics import Plan, first_form, plain_tactics, scattering_of
+from xkmeans._kernels.numba.tactics import ScanPlan, first_form, plain_tactics, scattering_of
 from xkmeans._kernels.numba.target import TILE
 from xkmeans._kernels.numba.updates import Centers
 from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken
@@ -32,7 +32,7 @@ class Stepper:
         if state.plan is None:
             form = first_form(context.metric.p, k, d)
             tactics = plain_tactics(form, scattering_of(view.table.X, context.term_work))
-            state.plan = Plan(view.screen_for(state.centers), tactics)
+            state.plan = ScanPlan(view.screen_for(state.centers), tactics)
         self.tactics = state.plan.tactics
         self.workload = _workload(context, block, sums)
 

@@ -39,9 +39,9 @@ from xkmeans._kernels.numba.records import (
     UPPER,
     BestTwoCache,
     Bounds,
+    DenseTable,
     PackedCenters,
     Sums,
-    Table,
     ThreadLocals,
     TileScratch,
 )
@@ -59,8 +59,8 @@ def sweep(
     tag: MetricTag,
     thread: int,
     job: np.ndarray,
-    tactics: np.ndarray,
-    table: Table,
+    tactics_array: np.ndarray,
+    table: DenseTable,
     centers: np.ndarray,
     packed: PackedCenters,
     center_distances: np.ndarray,
@@ -72,19 +72,21 @@ def sweep(
 ) -> None:
     """Label rows. If `packed` has discounts, the label that a row comes with is excluded for it."""
     fork(thread, job)
-    plan, form, (k, d) = tactics[0], tactics[0].form, centers.shape
+    tactics = tactics_array[0]
+    form = tactics.form
+    k, d = centers.shape
     scratch, local = own_copy(scratches, thread), own_copy(thread_locals, thread)
     own_sums = sums.spares[thread - 1] if thread else sums.table
     start_queues(local)
     while True:
-        queue = next_queue(thread, job, plan, table, bounds, cache, k, local)
+        queue = next_queue(thread, job, tactics, table, bounds, cache, k, local)
         if queue == CLAIMING:
             continue
         if queue == NO_QUEUE:
             break
         rows, size = take_tile(local, queue)
-        shared_label = queue - 1 if plan.by_label else _MIXED
-        resumes = plan.uses_cache and queue > 0
+        shared_label = queue - 1 if tactics.by_label else _MIXED
+        resumes = tactics.uses_cache and queue > 0
 
         load_tile(tag, form, table, rows, packed, scratch)
 
@@ -97,14 +99,14 @@ def sweep(
             count = list_near(packed, center_distances, bounds, shared_label, radius, scratch)
         elif resumes:
             _resume_ranking(cache, bounds.labels, rows, scratch)
-            candidates, count = cache.listed, plan.moved_centers
+            candidates, count = cache.listed, tactics.moved_centers
         rank_tile(tag, form, packed, d, candidates, count, list_coming_lines(table, local, scratch.lines), scratch)
         if packed.discounts.size:
             rank_with_discounts(packed, bounds.labels, rows, scratch)
 
         settled = (1 << size) - 1
         doubts = find_doubts(tag, form, packed, d, scratch) & settled
-        if plan.uses_cache:
+        if tactics.uses_cache:
             _cache_best_two(cache, rows, size, doubts, scratch)
         if resumes:
             settled &= ~doubts
@@ -155,7 +157,7 @@ def _discount(packed: PackedCenters, label: int) -> float:
 @inlined
 def _recheck(
     tag: MetricTag,
-    table: Table,
+    table: DenseTable,
     centers: np.ndarray,
     packed: PackedCenters,
     row: int,
@@ -192,7 +194,7 @@ def _recheck(
 @inlined
 def _best_rival(
     tag: MetricTag,
-    table: Table,
+    table: DenseTable,
     centers: np.ndarray,
     packed: PackedCenters,
     row: int,
@@ -237,7 +239,7 @@ def _record_gaps(
 @inlined
 def _move_rows(
     tag: MetricTag,
-    table: Table,
+    table: DenseTable,
     centers: np.ndarray,
     bounds: Bounds,
     sums: Sums,

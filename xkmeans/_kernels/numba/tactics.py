@@ -65,14 +65,14 @@ _CACHE_LOADS, _CACHE_CENTERS = 1.5, 0.1  # The cache cannot beat a pass of this 
 
 
 @dataclass
-class Plan:
+class ScanPlan:
     """What the Numba kernels keep in `AssignmentState.plan`."""
 
     screen: Screen
     tactics: np.ndarray
 
-    def __copy__(self) -> "Plan":
-        return Plan(self.screen, self.tactics.copy())
+    def __copy__(self) -> "ScanPlan":
+        return ScanPlan(self.screen, self.tactics.copy())
 
 
 def first_form(p: float, k: int, d: int) -> int:

@@ -1,5 +1,7 @@
 """What the processor offers, and the tile sizes that follow from it."""
 
+import platform
+
 from llvmlite import binding, ir
 from numba import config
 
@@ -41,7 +43,7 @@ def _target_features() -> set[str]:
 _FEATURES = _target_features()
 AVX512 = "avx512bw" in _FEATURES
 AVX2 = "avx2" in _FEATURES
-_NEON = "neon" in _FEATURES
+_NEON = "neon" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")  # LLVM cannot ask every system.
 
 
 def _register_bits() -> int:

@@ -1,27 +1,16 @@
 """Which kernels a GPU runs. Triton is imported only once a card is known to suit it."""
 
 import sys
-from contextlib import ExitStack
 
 from xkmeans._core.device import Device
 from xkmeans._core.metrics import Metric
+from xkmeans._core.option_names import option_set_to
 from xkmeans._kernels import cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
+from xkmeans._kernels.array_api.on_gpu import DeviceKernels
 from xkmeans._kernels.triton.tiles import LEAST_SHARED, OLDEST_ARCH, Variant
 
 _OLDEST_TRITON = (3, 6)
-
-
-class DeviceKernels(ArrayApiKernels):
-    """The portable kernels, which keep their GPU the current one until they are closed."""
-
-    def __init__(self, metric: Metric, device: Device) -> None:
-        super().__init__(metric, device)
-        self._held = ExitStack()
-        self._held.enter_context(cuda.made_current(device))
-
-    def close(self) -> None:
-        self._held.close()
 
 
 def triton_obstacle(device: Device) -> str | None:
@@ -49,7 +38,8 @@ def open_kernels(metric: Metric, device: Device, choice: str) -> ArrayApiKernels
     obstacle = triton_obstacle(device)
     if obstacle:
         if choice == "tuned":
-            raise ValueError(f"kernels='tuned' cannot run. {obstacle} Use kernels='auto'.")
+            asked, other = option_set_to("kernels", "tuned"), option_set_to("kernels", "auto")
+            raise ValueError(f"{asked} cannot run. {obstacle} Use {other}.")
         return DeviceKernels(metric, device)
     from xkmeans._kernels.triton import card, trial
 

@@ -11,12 +11,12 @@ from xkmeans._core.blocks import Block, RowIndex
 from xkmeans._core.device import Array, Device, device_of, length, slices, to_host
 from xkmeans._core.exact_sums import POSITIONS, Total
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric
+from xkmeans._kernels.array_api.on_gpu import DeviceKernels
 from xkmeans._kernels.pivots import PLANES, Pivots, PivotStats, add_pivot_stats, blank_pivot_table, most_listed
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Query, StepPlan, StepsTaken
 from xkmeans._kernels.screen import Screen, plan_screen, uncentred_screen
 from xkmeans._kernels.triton import launching, passes, steps, tiles, updates, vectors
-from xkmeans._kernels.triton.availability import DeviceKernels
 from xkmeans._kernels.triton.card import Arguments, Card
 from xkmeans._kernels.triton.launching import Launcher, Screening
 from xkmeans._kernels.triton.pivots import LISTED_WIDTH, weigh
@@ -118,14 +118,14 @@ class TritonKernels(DeviceKernels):
         if not self._can_screen(block, screen):
             return super().assign(block, state, sums, centers)
         state.plan = screen
-        steps.Stepper(self.launcher, block, state, sums).assign(centers, sums)
+        steps.GpuStepper(self.launcher, block, state, sums).assign(centers, sums)
 
     def descend(
         self, block: Block, state: AssignmentState, sums: ClusterSums, start: StepsTaken, plan: StepPlan
     ) -> StepsTaken:
         if not self._can_screen(block, state.plan):
             return super().descend(block, state, sums, start, plan)
-        return steps.Stepper(self.launcher, block, state, sums).descend(start, plan)
+        return steps.GpuStepper(self.launcher, block, state, sums).descend(start, plan)
 
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
         launcher = self.launcher

@@ -12,7 +12,7 @@ from xkmeans._kernels.triton import records, tiles
 from xkmeans._kernels.triton.card import Arguments, Card, is_dense, strides_of
 from xkmeans._kernels.triton.centers import pack_centers
 from xkmeans._kernels.triton.forms import ADDENDS
-from xkmeans._kernels.triton.records import PackedCenters, ScreenNumbers, Table
+from xkmeans._kernels.triton.records import GpuCenters, GpuTable, ScreenNumbers
 from xkmeans._kernels.triton.tiles import Tile, Variant
 
 MOST_ROWS = 1 << 30  # in one launch, so that an int32 counts them with room to spare
@@ -71,7 +71,7 @@ class Launcher:
         row_stride, column_stride = strides_of(block.cells.array)
         factors, has_factors = self.optional(block.factors, slab)
         weights, has_weights = self.optional(block.weights, slab)
-        table = Table(X, row_stride, column_stride, n, d, factors, has_factors, weights, has_weights)
+        table = GpuTable(X, row_stride, column_stride, n, d, factors, has_factors, weights, has_weights)
         variant = self.variant_of(block)
         return {"table": table, "p": self.metric.p, "P": variant.power, "DENSE": variant.dense}
 
@@ -123,7 +123,7 @@ class Screening:
         programs = self.packed.padded_k // tiles.CENTERS.centers
         self.pack = launcher.bind(pack_centers, programs, tiles.CENTERS, self.arguments | for_packing)
 
-    def _room_to_pack(self, variant: Variant, k: int, d: int) -> PackedCenters:
+    def _room_to_pack(self, variant: Variant, k: int, d: int) -> GpuCenters:
         """Tensor cores load whole tiles without a mask, so their arrays are padded for the largest."""
         empty = self.launcher.empty
         on_tensor_cores = [tile for tile in self.screens if tile.form != "direct"]
@@ -131,7 +131,7 @@ class Screening:
         pitch = round_up(d, max([tiles.PADDING, *(tile.columns for tile in on_tensor_cores)]))
         column_pitch = round_up(k, tiles.PADDING)
         transposed_size = d * column_pitch + tiles.OVERHANG
-        return PackedCenters(
+        return GpuCenters(
             Centers=empty((k, d), "float64"),
             Origin=empty(d, "float32" if variant.single else "float64"),
             Columns=empty(transposed_size, "float64"),

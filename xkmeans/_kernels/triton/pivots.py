@@ -68,7 +68,7 @@ def _on_grid(values: tensor) -> tensor:
 
 @triton.jit
 def _add_cells(
-    Table: tensor,
+    GpuTable: tensor,
     places: tensor,
     plane: tensor,
     values: tensor,
@@ -81,7 +81,7 @@ def _add_cells(
 ) -> None:
     """Add a tile of cells to their `places` in each plane of a table."""
     pulls = tl.zeros_like(offsets) + weights[:, None]
-    Entries = Table + places
+    Entries = GpuTable + places
     Lows = Entries + LOW * plane
     Highs = Entries + HIGH * plane
     if P == 1:

@@ -10,7 +10,7 @@ from triton.language import constexpr
 from xkmeans._core.device import Array
 
 
-class Table(NamedTuple):
+class GpuTable(NamedTuple):
     """Consecutive rows of a dense `Block`."""
 
     X: Array
@@ -34,7 +34,7 @@ class ScreenNumbers(NamedTuple):
     absolute: float
 
 
-class PackedCenters(NamedTuple):
+class GpuCenters(NamedTuple):
     """The centres in every form that a kernel reads. `centers.pack_centers` writes them, in the terms of `forms`."""
 
     Centers: Array  # float64, (k, d)
@@ -51,7 +51,7 @@ class PackedCenters(NamedTuple):
     column_pitch: int
 
 
-class Bounds(NamedTuple):
+class GpuBounds(NamedTuple):
     """An `AssignmentState` as arrays, and this pass's `hamerly.Thresholds`. Without gaps, a pass only labels."""
 
     Labels: Array
@@ -61,7 +61,7 @@ class Bounds(NamedTuple):
     has_gaps: int
 
 
-class Sums(NamedTuple):
+class GpuSums(NamedTuple):
     """`ClusterSums` and their layout. Programs add to one of several `Copies`, to contend less."""
 
     Totals: Array

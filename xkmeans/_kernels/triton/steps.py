@@ -14,7 +14,7 @@ from xkmeans._kernels.triton import descent, launching, moves, records, tiles, u
 from xkmeans._kernels.triton.card import Arguments
 from xkmeans._kernels.triton.launching import Launcher, Screening
 from xkmeans._kernels.triton.lists import OWN_LISTS
-from xkmeans._kernels.triton.records import Bounds, StageLists, Sums
+from xkmeans._kernels.triton.records import GpuBounds, GpuSums, StageLists
 from xkmeans._kernels.triton.sweep import sweep
 from xkmeans._kernels.triton.tiles import Tile
 
@@ -42,7 +42,7 @@ class _Stage(NamedTuple):
     arguments: Arguments
 
 
-def _bind_stages(screening: Screening, block: Block, bounds: Bounds, sums: Sums) -> list[Callable[..., None]]:
+def _bind_stages(screening: Screening, block: Block, bounds: GpuBounds, sums: GpuSums) -> list[Callable[..., None]]:
     """The launches of `sweep` that label a block, in order: for each slab, one for each screen."""
     launcher = screening.launcher
     screens = len(screening.screens)
@@ -105,15 +105,15 @@ def nearest(screening: Screening, block: Block, positions: Array) -> Array:
     labels = launcher.empty(block.n, "int32")
     no_singles = launcher.absent("float32")
     no_doubles = launcher.absent("float64")
-    bounds = Bounds(labels, no_singles, no_singles, no_singles, has_gaps=0)
-    no_sums = Sums(no_doubles, no_doubles, 1, no_doubles, limbs=0, weight_limbs=0, stride=0, width=0, unit_rows=0)
+    bounds = GpuBounds(labels, no_singles, no_singles, no_singles, has_gaps=0)
+    no_sums = GpuSums(no_doubles, no_doubles, 1, no_doubles, limbs=0, weight_limbs=0, stride=0, width=0, unit_rows=0)
     screening.pack(Positions=positions, Before=positions)
     for stage in _bind_stages(screening, block, bounds, no_sums):
         stage()
     return labels
 
 
-class Stepper:
+class GpuStepper:
     """Takes one block's state and sums through any number of passes."""
 
     def __init__(self, launcher: Launcher, block: Block, state: AssignmentState, sums: ClusterSums) -> None:
@@ -128,7 +128,7 @@ class Stepper:
         self.sums = self._sums(sums)
         limits = launcher.empty(self.k + 1, "float32")
         bases = launcher.empty(self.k, "float32")
-        bounds = Bounds(state.labels, state.gaps, limits, bases, has_gaps=1)
+        bounds = GpuBounds(state.labels, state.gaps, limits, bases, has_gaps=1)
         self._stages = _bind_stages(self.screening, block, bounds, self.sums)
         self._open_step = self._bind_open_step(bounds)
         self._fold = self._bind_fold() if self.sums.copies > 1 else None
@@ -199,7 +199,7 @@ class Stepper:
 
         return queue_step
 
-    def _bind_open_step(self, bounds: Bounds) -> Callable[..., None]:
+    def _bind_open_step(self, bounds: GpuBounds) -> Callable[..., None]:
         metric = self.launcher.metric
         arguments = {
             "Clusters": self.state.clusters,
@@ -236,12 +236,12 @@ class Stepper:
             self.state.scanned_share = entries[-1][records.SCANNED.value] / self.n
         return entries
 
-    def _sums(self, sums: ClusterSums) -> Sums:
+    def _sums(self, sums: ClusterSums) -> GpuSums:
         """The sums as kernels take them."""
         layout = sums.layout
         device = self.launcher.device
         copies = copies_for(self.k * layout.width, self.n // self.k)
-        return Sums(
+        return GpuSums(
             Totals=sums.table,
             Copies=device.zeros((copies, self.k, layout.width), device.xp.float64) if copies > 1 else sums.table,
             copies=copies,

@@ -14,6 +14,7 @@ from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, to_host
 from xkmeans._core.exact_sums import grid_for
 from xkmeans._core.metrics import Metric, inverse_lengths
+from xkmeans._core.option_names import option_set_to
 from xkmeans._kernels import cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
@@ -53,7 +54,8 @@ class CheckedKernels(TritonKernels):
         if fault is None:
             return True
         if self.required:
-            raise RuntimeError(f"kernels='tuned' cannot run. {fault} Use kernels='auto'.")
+            asked, other = option_set_to("kernels", "tuned"), option_set_to("kernels", "auto")
+            raise RuntimeError(f"{asked} cannot run. {fault} Use {other}.")
         self.name = ArrayApiKernels.name
         if is_first:
             warnings.warn(f"{fault} The portable kernels run instead, with the same results.", stacklevel=2)
