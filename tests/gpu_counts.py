@@ -12,8 +12,8 @@ import gpus
 import numpy as np
 
 import xkmeans
-from xkmeans._algorithms import passes
 from xkmeans._algorithms.partition import Partition
+from xkmeans._core import blocks
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import Engine
@@ -70,7 +70,7 @@ def default_fit(n=FULL_ROWS, d=16, k=64):
     X = mixture(n, d, k)
     with (
         stand_in(min(_LONG, 1 << (n // 32).bit_length())) as device,
-        mock.patch.object(passes, "_MOST_SLAB_ROWS", passes._MOST_SLAB_ROWS * n // FULL_ROWS),
+        mock.patch.object(blocks, "_MOST_SLAB_ROWS", blocks._MOST_SLAB_ROWS * n // FULL_ROWS),
     ):
         return _counted(lambda: xkmeans.kmeans(device.put(X), k, random_state=0, backend="cupy"))[0]
 

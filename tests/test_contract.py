@@ -276,10 +276,22 @@ def test_costs(kernel_set, metric):
 
 
 @NORMS
-def test_squared_distances(kernel_set, metric):
-    with kernel_set.open(NOISE, metric) as table:
-        found = table.kernels.squared_distances(table.block, slice(5, 90), table.put(NOISE[:1]))
-    np.testing.assert_array_equal(to_host(found), oracle.costs(NOISE[5:90], NOISE[:1])[:, 0])
+def test_total_cost(kernel_set, metric):
+    def check(X, k, seed):
+        centers, labels = hard_centers(X, k, seed), np.random.default_rng(seed).integers(k, size=len(X), dtype=np.int32)
+        with kernel_set.open(X, metric, some_weights(seed, len(X))) as table:
+            total = table.kernels.total_cost(table.block, centers, table.put(labels))
+        terms = table.costs_at(centers)[np.arange(len(X)), labels] * table.weights
+        assert float(total) == float(Total.of(terms)) == pytest.approx(math.fsum(terms), rel=1e-14)
+
+    kernel_set.for_hard_tables(check, examples=15)
+
+
+@NORMS
+def test_total_squares(kernel_set, metric):
+    with kernel_set.open(NOISE, metric, np.arange(400.0)) as table:
+        total = table.kernels.total_squares(table.block, NOISE[:1])
+    assert float(total) == float(Total.of(oracle.costs(NOISE, NOISE[:1])[:, 0] * table.weights))
 
 
 def test_total(kernel_set):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xkmeans._core.blocks import Block
-from xkmeans._core.device import Array, length, slices, to_host
+from xkmeans._core.device import Array, length, to_host
 from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric
 from xkmeans._data.rows import BlockStates, Rows
@@ -13,14 +13,7 @@ from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, SumLayout
 
-_MOST_SLAB_ROWS = 1 << 22  # Enough to keep a GPU busy for longer than a launch and a read take.
-_SLABS_OF_VECTORS = 4  # A vector may be this much longer than a slab, as few are alive at once.
 _GLIMPSE = 64  # rows for each that is wanted, whose costs set a bar that few of the rest pass
-
-
-def row_slabs(block: Block) -> Iterator[slice]:
-    """Slices of a block, for passes that make a few numbers a row."""
-    return slices(block.n, min(_SLABS_OF_VECTORS * block.compute_device.slab_cells, _MOST_SLAB_ROWS))
 
 
 def positions_for(rows: Rows, centers: Array, name: str = "the centres have") -> Array:
@@ -42,45 +35,39 @@ def center_distances(kernels: Kernels, block: Block, centers: Array, dtype: type
 def own_costs(kernels: Kernels, block: Block, centers: Array, labels: Array) -> Iterator[tuple[slice, Array]]:
     """The reference cost of each row at its own centre, a slab at a time."""
     centers = block.compute_device.put(centers)
-    for slab in row_slabs(block):
+    for slab in block.vector_slabs():
         yield slab, kernels.costs(block, slab, centers, labels[slab])
 
 
-def _weighted_total(kernels: Kernels, block: Block, slabs: Iterator[tuple[slice, Array]]) -> Total:
-    total = Total()
-    for slab, values in slabs:
-        total += kernels.total(values, None if block.weights is None else block.weights[slab])
-    return total
+def _added(totals: list[Total]) -> float:
+    return float(sum(totals[1:], totals[0]))
 
 
 def _block_cost(kernels: Kernels, block: Block, state: AssignmentState, centers: Array) -> Total:
-    return _weighted_total(kernels, block, own_costs(kernels, block, centers, state.labels))
+    return kernels.total_cost(block, centers, state.labels)
 
 
 def total_cost(states: BlockStates, centers: Array) -> float:
     """The weighted sum of the rows' reference costs, each at the centre of its label."""
-    return float(sum(states.map(_block_cost, centers), Total()))
+    return _added(states.map(_block_cost, centers))
 
 
 def _block_cost_at_nearest(kernels: Kernels, block: Block, centers: Array) -> Total:
-    labels = nearest_labels(kernels, block, centers)
-    return _weighted_total(kernels, block, own_costs(kernels, block, centers, labels))
+    return kernels.total_cost(block, centers, nearest_labels(kernels, block, centers))
 
 
 def cost_at_nearest(rows: Rows, centers: Array) -> float:
     """Like `total_cost`, for centres that the rows are not assigned to."""
-    return float(sum(rows.map(_block_cost_at_nearest, centers), Total()))
+    return _added(rows.map(_block_cost_at_nearest, centers))
 
 
 def _block_squared_cost(kernels: Kernels, block: Block, point: Array) -> Total:
-    point = block.compute_device.put(point)
-    slabs = ((slab, kernels.squared_distances(block, slab, point)) for slab in row_slabs(block))
-    return _weighted_total(kernels, block, slabs)
+    return kernels.total_squares(block, point)
 
 
 def squared_cost(rows: Rows, point: Array) -> float:
     """The weighted sum of squared distances to one point, whatever the metric."""
-    return float(sum(rows.map(_block_squared_cost, point), Total()))
+    return _added(rows.map(_block_squared_cost, point))
 
 
 def _block_sum(kernels: Kernels, block: Block, layout: SumLayout) -> np.ndarray:

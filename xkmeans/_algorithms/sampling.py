@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from xkmeans._algorithms.partition import Partition
-from xkmeans._algorithms.passes import row_slabs
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._data.memory import MemoryRows, SampledRows
@@ -91,7 +90,7 @@ def _draw(
     kernels: Kernels, block: Block, state: AssignmentState | None, chances: _Chances
 ) -> tuple[np.ndarray, np.ndarray]:
     """The indices in the table of the rows that a block keeps, and their weights in the sample."""
-    device, slabs = block.compute_device, list(row_slabs(block))
+    device, slabs = block.compute_device, list(block.vector_slabs())
     xp = device.xp
     rates = device.put(chances.by_cluster)
     longest = slabs[0].stop

@@ -4,16 +4,20 @@ Code outside the tuned kernels never indexes a block's cells. It asks for a *til
 array. So a new storage type is one more entry in `STORAGE_TYPES`, and a new format is a class beside `DenseCells`.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xkmeans._core.device import HOST, Array, Device, to_host
+from xkmeans._core.device import HOST, Array, Device, slices, to_host
 from xkmeans._core.quirks import LEAST_NORMAL
 
 RowIndex: TypeAlias = slice | Array  # A run of rows, or their indices on the compute device.
+
+_MOST_SLAB_ROWS = 1 << 22  # Enough to keep a GPU busy for longer than a launch and a read take.
+_SLABS_IN_VECTOR = 4  # A vector may be this much longer than a slab, as few are alive at once.
 
 
 class StorageType(NamedTuple):
@@ -131,6 +135,10 @@ class Block:
         if self.factors is None:
             return values
         return values * self.pick(self.factors, rows)[:, None]
+
+    def vector_slabs(self) -> Iterator[slice]:
+        """Runs of rows, for passes that make a few numbers a row."""
+        return slices(self.n, min(_SLABS_IN_VECTOR * self.compute_device.slab_cells, _MOST_SLAB_ROWS))
 
     def pick(self, values: Array, rows: RowIndex) -> Array:
         """Some entries of a vector that has one for each row."""

@@ -22,14 +22,14 @@ def check_choice(name: str, value: object, choices: Collection[str | None]) -> N
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """The value as an int, if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < least:
         raise ValueError(f"{_subject(name)} must be a whole number of at least {least}, got {value!r}.")
     return int(value)
 
 
 def check_amount(name: str, value: Any) -> float:
     """The value as a float, if it is finite and not negative."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, (float, Real)) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{_subject(name)} must be a finite number of at least 0, got {value!r}.")
     return float(value)
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any
 
@@ -54,7 +54,7 @@ class Metric:
         if _POWERS[name] is not None and p not in (2, _POWERS[name]):
             needed, given = option_set_to("metric", "minkowski"), option_set_to("metric", name)
             raise ValueError(f"{option_set_to('p', p)} needs {needed}, got {given}.")
-        return cls(str(name), _POWERS[name] or float(p), str(center))
+        return _shared_metric(str(name), _POWERS[name] or float(p), str(center))
 
     @cached_property
     def unit_rows(self) -> bool:
@@ -98,6 +98,9 @@ class Metric:
     def positions(self, centers: Array, xp: Any) -> Array:
         """Float64 centres as rows are compared with them."""
         return centers * inverse_lengths(centers, xp)[:, None] if self.unit_rows else centers
+
+
+_shared_metric = lru_cache(Metric)  # so that its properties are worked out once
 
 
 def inverse_lengths(rows: Array, xp: Any) -> Array:

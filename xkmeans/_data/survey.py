@@ -149,7 +149,7 @@ def _with_unit_factors(kernels: Kernels, block: Block, facts: BlockFacts, name: 
     device = block.compute_device
     xp = device.xp
     origin = device.zeros((1, block.d), xp.float64)
-    squares = kernels.squared_distances(facts.added_to(block), slice(0, block.n), origin)
+    squares = kernels.costs(facts.added_to(block), slice(0, block.n), origin, device.zeros(block.n, xp.int32))
     shortest, longest = float(xp.min(squares)), float(xp.max(squares))
     if not shortest > LEAST_SQUARED_LENGTH:
         row = block.start + int(xp.argmin(squares))

@@ -52,8 +52,11 @@ class Kernels(Protocol):
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
         """The reference cost of each of `rows` at its centre in `labels`, which is as long."""
 
-    def squared_distances(self, block: Block, rows: slice, point: Array) -> Array:
-        """The squared Euclidean distance of each of `rows` from a point of shape (1, d), whatever the metric's p."""
+    def total_cost(self, block: Block, centers: Array, labels: Array) -> Total:
+        """The weighted total of the reference costs of all rows, each at its centre in `labels`."""
+
+    def total_squares(self, block: Block, point: Array) -> Total:
+        """The same of their squared distances from a point of shape (1, d), whatever the metric's p."""
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
         """`Total.of` some float64 values, each times its weight."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,31 +72,20 @@ def _copied(array: Array) -> Array:
     return device_of(array).xp.asarray(array, copy=True)
 
 
-@dataclass(frozen=True)
 class SumLayout:
     """The columns of `ClusterSums.table`: the limbs of the weighted row sums, those of the weight, and the size."""
 
-    d: int
-    grid: tuple[float, ...]  # a rounder for each limb of the row sums; see `exact_sums.grid_for`
-    weight_grid: tuple[float, ...]
-    unit_rows: bool = False  # whether rows are scaled to length 1 before they are added
-
-    @cached_property
-    def grid_arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.grid), np.array(self.weight_grid)
-
-    @property
-    def stride(self) -> int:
-        """From one limb of the row sums to the next."""
-        return round_up(self.d, SUM_LANES)
-
-    @cached_property
-    def weights_at(self) -> int:
-        return len(self.grid) * self.stride
-
-    @property
-    def width(self) -> int:
-        return self.weights_at + round_up(len(self.weight_grid) + 1, SUM_LANES)
+    def __init__(
+        self, d: int, grid: tuple[float, ...], weight_grid: tuple[float, ...], unit_rows: bool = False
+    ) -> None:
+        self.d = d
+        self.grid = grid  # a rounder for each limb of the row sums; see `exact_sums.grid_for`
+        self.weight_grid = weight_grid
+        self.grid_arrays = np.array(grid), np.array(weight_grid)
+        self.unit_rows = unit_rows  # whether rows are scaled to length 1 before they are added
+        self.stride = round_up(d, SUM_LANES)  # from one limb of the row sums to the next
+        self.weights_at = len(grid) * self.stride
+        self.width = self.weights_at + round_up(len(weight_grid) + 1, SUM_LANES)
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xkmeans._core.blocks import Block
-from xkmeans._core.device import Array, device_of, length, to_host
+from xkmeans._core.device import Array, to_host
 from xkmeans._core.metrics import Metric, power
 from xkmeans._core.quirks import LEAST_NORMAL
 from xkmeans._kernels.hamerly import LEAST_TERM
@@ -53,11 +53,11 @@ class Screen(NamedTuple):
 
 def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:
     """A screen for this block, and for any centres within a few times the range of these and of the rows."""
-    xp = device_of(centers).xp
-    screen = uncentred_screen(block, max(block.largest, float(xp.max(xp.abs(centers)))), metric)
-    stride = math.ceil(length(centers) / _ORIGIN_CENTERS)
-    some = xp.sort(centers[::stride, :], axis=0)
-    origin = to_host(some[length(some) // 2, :]) * screen.scale  # A median, so that one far centre costs no precision.
+    centers = to_host(centers)
+    screen = uncentred_screen(block, max(block.largest, float(np.abs(centers).max())), metric)
+    some = centers[:: math.ceil(len(centers) / _ORIGIN_CENTERS)].copy()
+    some.sort(axis=0)
+    origin = some[len(some) // 2] * screen.scale  # A median, so that one far centre costs no precision.
     if screen.narrow:
         origin = origin.astype(np.float32).astype(np.float64)
     return Screen(screen.scale, origin, screen.narrow, screen.slack)

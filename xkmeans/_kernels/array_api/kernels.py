@@ -89,11 +89,18 @@ class ArrayApiKernels:
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
         return reference_costs(self.metric, block, rows, centers, labels)
 
-    def squared_distances(self, block: Block, rows: slice, point: Array) -> Array:
-        labels = self.compute_device.zeros(rows.stop - rows.start, self.compute_device.xp.int32)
-        if self.metric.p == 2:
-            return self.costs(block, rows, point, labels)
-        return reference_costs(Metric(), block, rows, point, labels)
+    def total_cost(self, block: Block, centers: Array, labels: Array) -> Total:
+        centers = self.compute_device.put(centers)
+        total = Total()
+        for slab in block.vector_slabs():
+            costs = self.costs(block, slab, centers, labels[slab])
+            total += self.total(costs, None if block.weights is None else block.weights[slab])
+        return total
+
+    def total_squares(self, block: Block, point: Array) -> Total:
+        labels = self.compute_device.zeros(block.n, self.compute_device.xp.int32)
+        kernels = self if self.metric.p == 2 else ArrayApiKernels(Metric(), self.device)
+        return kernels.total_cost(block, point, labels)
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
         return Total.of(values if weights is None else values * weights, self.compute_device)

@@ -1,6 +1,7 @@
 """`Kernels` for NumPy arrays: sets up each compiled pass."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -43,6 +44,7 @@ from xkmeans._kernels.records import (
 )
 
 _NO_ROWS = np.empty(0, np.int64)
+_NO_DIGITS = np.empty((0, 0), np.int64)
 _NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty((0, CLUSTER_FACTS)))
 _GUARD = 2 * CACHE_LINE  # bytes that keep what two threads write apart
 
@@ -112,22 +114,21 @@ class NumbaKernels(ArrayApiKernels):
         return self._stepper_for(block, state, sums).descend(start, plan)
 
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
-        view, count, d = self.context.view(block), len(labels), centers.shape[1]
-        which = (_NO_ROWS, rows.start) if isinstance(rows, slice) else (np.ascontiguousarray(rows, np.int64), 0)
-        work = count * (_TERM_WORK * d * self.context.term_work + _COST_WORK)
-        share = self.pool.share(count, _COSTS_PER_CLAIM, work)
-        scratches, _ = self.context.scratch(share.threads, 1, d)
-        given = view.table, which, plain(centers), np.ascontiguousarray(labels, np.int32)
-        costs = np.empty(count)
-        self.pool.run(view.compiled()[passes.find_costs], share, *given, scratches, costs)
+        costs = np.empty(len(labels))
+        self._find_costs(block, rows, centers, labels, costs, _NO_DIGITS)
         return costs
+
+    def total_cost(self, block: Block, centers: Array, labels: Array) -> Total:
+        digits = np.zeros((self.pool.size, POSITIONS), np.int64)
+        self._find_costs(block, slice(0, block.n), centers, labels, NOTHING, digits)
+        return Total.of_vector(np.add.reduce(digits))
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
         share = self.pool.share(len(values), CHUNK, _TOTAL_WORK * len(values))
         digits = np.zeros((share.threads, POSITIONS), np.int64)
         given = frozen(plain(values)), frozen(NOTHING if weights is None else plain(weights))
         self.pool.run(self._compiled[vectors.add_digits], share, *given, digits)
-        return Total.of_vector(digits[0] if share.threads == 1 else digits.sum(axis=0))
+        return Total.of_vector(np.add.reduce(digits))
 
     def drawn(self, sample: PoissonSample) -> Array:
         n = len(sample.costs)
@@ -194,6 +195,17 @@ class NumbaKernels(ArrayApiKernels):
             self.stepper = Stepper(self.context, block, state, sums)
         return self.stepper
 
+    def _find_costs(
+        self, block: Block, rows: RowIndex, centers: Array, labels: Array, costs: np.ndarray, digits: np.ndarray
+    ) -> None:
+        view, count, d = self.context.view(block), len(labels), centers.shape[1]
+        which = (_NO_ROWS, rows.start) if isinstance(rows, slice) else (np.ascontiguousarray(rows, np.int64), 0)
+        work = count * (_TERM_WORK * d * self.context.term_work + _COST_WORK)
+        share = self.pool.share(count, _COSTS_PER_CLAIM, work)
+        scratches, _ = self.context.scratch(share.threads, 1, d)
+        given = view.table, which, plain(centers), np.ascontiguousarray(labels, np.int32)
+        self.pool.run(view.compiled()[passes.find_costs], share, *given, scratches, costs, digits)
+
     def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
         work = block.n * _DISTANCE_WORK * self.context.scan_work(len(spans) * pairs.SPAN, block.d)
         share = self.pool.share(block.n, _PAIRED_ROWS_PER_CLAIM, work)
@@ -218,5 +230,6 @@ def _by_cluster(planes: np.ndarray, copies: int) -> np.ndarray:
     return result
 
 
+@cache
 def cache_folder() -> str | None:
     return sweep.sweep.stats.cache_path

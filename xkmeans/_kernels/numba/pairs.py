@@ -11,7 +11,7 @@ from xkmeans._core.device import aligned_zeros, round_up
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.compiling import MetricTag, at, inlined, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
-from xkmeans._kernels.numba.records import DenseTable, private
+from xkmeans._kernels.numba.records import DenseTable, PrivateVectors
 from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, fma, fusing, steps, when
 from xkmeans._kernels.numba.target import GROUP, LANES
 
@@ -50,7 +50,8 @@ def runs_of(points: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> tuple
 
 def scratch_for(threads: int, d: int) -> tuple[Any, ...]:
     """For each thread: ROWS rows, the distances from a group of them to a span, and each row's sums by lane."""
-    return tuple(private(threads, (ROWS * d, np.float64), (GROUP * SPAN, np.float64), (ROWS * SPAN, np.float64)))
+    vectors = PrivateVectors((ROWS * d, np.float64), (GROUP * SPAN, np.float64), (ROWS * SPAN, np.float64))
+    return tuple(vectors.zeros(threads))
 
 
 @emitted()

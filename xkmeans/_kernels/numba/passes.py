@@ -17,6 +17,7 @@ from xkmeans._kernels.numba.rows import reference_costs
 from xkmeans._kernels.numba.scores import score_tile
 from xkmeans._kernels.numba.simd import Value, emitted
 from xkmeans._kernels.numba.target import TILE
+from xkmeans._kernels.numba.vectors import add_run
 
 
 @kernel
@@ -54,8 +55,12 @@ def find_costs(
     labels: np.ndarray,
     scratches: TileScratch,
     costs: np.ndarray,
+    digits: np.ndarray,
 ) -> None:
-    """`Kernels.costs`. `rows` is a list of rows and 0, or an empty list and the first row of a run."""
+    """`Kernels.costs` or, given a row of `digits` for each thread in place of `costs`, `Kernels.total_cost`.
+
+    `rows` is a list of rows and 0, or an empty list and the first row of a run.
+    """
     fork(thread, job)
     listed, first_row = rows
     scratch = own_copy(scratches, thread)
@@ -67,6 +72,9 @@ def find_costs(
                 scratch.pair_rows[pair] = listed[at(first + pair)] if listed.size else first_row + first + pair
                 scratch.pair_labels[pair] = labels[at(first + pair)]
             reference_costs(tag, table, centers, count, scratch)
+            if digits.size:
+                add_run(scratch.pair_costs, table.weights[first:], 0, count, digits[thread])
+                continue
             for pair in range(count):
                 costs[at(first + pair)] = scratch.pair_costs[pair]
         items = claim(thread, job)

@@ -5,7 +5,7 @@ from typing import Any
 
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.records import BEST, FENCE, SECOND
-from xkmeans._kernels.numba.scores import HALF_GROUP, PARTS, Prefetcher, Score, Scores, TileScorer, stored
+from xkmeans._kernels.numba.scores import HALF_GROUP, PARTS, PartScores, Prefetcher, Scores, TileScorer, stored
 from xkmeans._kernels.numba.simd import (
     F32,
     I32,
@@ -101,6 +101,6 @@ def rank_with_discounts(packed: Any, labels: Memory, rows: Memory, scratch: Any)
             discount = packed.discounts[least(first + place, last)].to(F32)
             for part in PARTS:
                 score = scratch.scores.load((first + place) * TILE + part, LANES)
-                scores.append(Score(place, part, score * discount))
+                scores.append(PartScores(place, part, score * discount))
         ranking.offer(stored(scores, first, scratch), packed.everyone + first)
     ranking.save()

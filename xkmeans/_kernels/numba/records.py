@@ -23,6 +23,7 @@ BATCH = 64  # pairs whose reference costs are computed in one go
 _LOOK_UP_LANES = 32  # `target.look_up` reads a table this many entries at a time.
 _GUARD = 2 * CACHE_LINE  # bytes between the memory of two threads, as processors fetch lines in pairs
 _PREFETCHED_COLUMNS = 1024  # The processor's own prefetcher follows a row that is longer.
+_KEPT_LAYOUTS = 32  # Laying out scratch memory takes longer than a small pass.
 
 NOTHING = np.empty(0)
 NO_CENTERS = np.empty((0, 0))
@@ -39,23 +40,24 @@ def frozen(array: np.ndarray) -> np.ndarray:
 _NO_VALUES = frozen(NOTHING)
 
 
-@lru_cache(64)
-def _places(wanted: tuple[tuple[int, Any], ...]) -> tuple[list[int], int]:
-    """The byte at which each vector starts, and the size of one thread's memory."""
-    sizes = (round_up(length * np.dtype(dtype).itemsize, CACHE_LINE) for length, dtype in wanted)
-    *starts, end = accumulate(sizes, initial=_GUARD)
-    return starts, end + _GUARD
+class PrivateVectors:
+    """Vectors of given lengths and types for each thread, on cache lines of its own."""
 
+    def __init__(self, *wanted: tuple[int, type]) -> None:
+        sizes = [round_up(length * np.dtype(dtype).itemsize, CACHE_LINE) for length, dtype in wanted]
+        *starts, end = accumulate(sizes, initial=_GUARD)
+        self._spacing = end + _GUARD
+        self._dtypes = {dtype for _, dtype in wanted}
+        self._places = []
+        for (length, dtype), start in zip(wanted, starts, strict=True):
+            first = start // np.dtype(dtype).itemsize
+            self._places.append((dtype, slice(first, first + length)))
 
-def private(threads: int, *wanted: tuple[int, Any]) -> list[Any]:
-    """Zeroed vectors of these lengths and types for each thread, on cache lines of its own.
-
-    Returns those of thread 0 and the spacing, from which `jobs.own_copy` finds the others.
-    """
-    starts, size = _places(wanted)
-    memory = aligned_zeros((threads * size,), np.uint8)
-    vectors = [np.ndarray(length, dtype, memory, start) for (length, dtype), start in zip(wanted, starts, strict=True)]
-    return [*vectors, size]
+    def zeros(self, threads: int) -> list[Any]:
+        """Those of thread 0, and then the spacing, from which `jobs.own_copy` finds the others."""
+        memory = aligned_zeros((threads * self._spacing,), np.uint8)
+        views = {dtype: memory.view(dtype) for dtype in self._dtypes}
+        return [*[views[dtype][place] for dtype, place in self._places], self._spacing]
 
 
 class DenseTable(NamedTuple):
@@ -142,6 +144,11 @@ class TileScratch(NamedTuple):
 
     @classmethod
     def of(cls, threads: int, k: int, d: int) -> "TileScratch":
+        return cls(*cls.vectors(k, d).zeros(threads))
+
+    @staticmethod
+    @lru_cache(_KEPT_LAYOUTS)
+    def vectors(k: int, d: int) -> PrivateVectors:
         listed = k + 2 * TILE  # with room for padding, and for vector stores that run past it
         width = round_up(d, 2 * LANES)
         lines_per_row = min(d, _PREFETCHED_COLUMNS) // 8 + 6  # of float64; a short row takes some for its ends
@@ -160,7 +167,7 @@ class TileScratch(NamedTuple):
             "pair_costs": (BATCH, np.float64),
             "lines": (AHEAD * lines_per_row + 16, np.int64),
         }
-        return cls(*private(threads, *vectors.values()))
+        return PrivateVectors(*vectors.values())
 
 
 # What a thread counts in `ThreadLocals.counts`.
@@ -194,6 +201,11 @@ class ThreadLocals(NamedTuple):
 
     @classmethod
     def of(cls, threads: int, k: int) -> "ThreadLocals":
+        return cls(*cls.vectors(k).zeros(threads))
+
+    @staticmethod
+    @lru_cache(_KEPT_LAYOUTS)
+    def vectors(k: int) -> PrivateVectors:
         vectors = {
             "flags": (CHUNK // LANES, np.int64),
             "unsafe": (CHUNK + 2 * TILE, np.int64),
@@ -205,7 +217,7 @@ class ThreadLocals(NamedTuple):
             "tops": (k, np.float64),
             "touched": (k, np.bool_),
         }
-        return cls(*private(threads, *vectors.values()))
+        return PrivateVectors(*vectors.values())
 
 
 class Sums(NamedTuple):

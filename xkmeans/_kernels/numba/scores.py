@@ -34,7 +34,7 @@ HALF_GROUP = GROUP // 2
 _SECOND_ORDER = 1.02  # covers the e^2 beside 2 e; see `kappa_of`
 
 
-class Score(NamedTuple):
+class PartScores(NamedTuple):
     """The scores of one part of a tile at one centre."""
 
     place: int  # of the centre, in its group
@@ -42,7 +42,7 @@ class Score(NamedTuple):
     value: Value
 
 
-Scores = Iterable[Score]  # Often a generator, so that the code of each is written only as it is used.
+Scores = Iterable[PartScores]  # Often a generator, so that the code of each is written only as it is used.
 
 
 def has_int16(metric: Metric) -> bool:
@@ -156,7 +156,7 @@ class TileScorer:
             rows = {part: tile.load(column * TILE + part, LANES) for part in PARTS}
             for (place, part), total in totals.items():
                 total.value = add(total.value, rows[part], starts[place][column])
-        return [Score(place, part, total.value) for (place, part), total in totals.items()]
+        return [PartScores(place, part, total.value) for (place, part), total in totals.items()]
 
     def _direct(self, labels: list[Value]) -> Scores:
         def add(total: Value, rows: Value, center: Value) -> Value:
@@ -174,7 +174,7 @@ class TileScorer:
     def _int16(self, labels: list[Value]) -> Scores:
         dots = self._accumulate(self.scratch.words, self.packed.words, self._words_in_use(), labels, pair_dot)
         row_units = {part: self.scratch.lanes.load(UNIT_STEP + part, LANES) for part in PARTS}
-        scaled = (Score(place, part, dot.to(F32) * row_units[part]) for place, part, dot in dots)
+        scaled = (PartScores(place, part, dot.to(F32) * row_units[part]) for place, part, dot in dots)
         return self._from_dots(INT16, labels, scaled, [self.packed.units[label] for label in labels])
 
     def _words_in_use(self) -> Iterator[Value]:
@@ -191,7 +191,9 @@ class TileScorer:
         share = 1.0 - kappa_of(self.metric, constant(form), self.d)
         rows = {part: self.scratch.lanes.load(NORM + part, LANES) * share for part in PARTS}
         centers = [self.packed.floors[label] for label in labels]  # Loaded once, before stores that might alias them.
-        return (Score(place, part, fma(dot, factors[place], rows[part] + centers[place])) for place, part, dot in dots)
+        return (
+            PartScores(place, part, fma(dot, factors[place], rows[part] + centers[place])) for place, part, dot in dots
+        )
 
 
 def stored(scores: Scores, first: Value, scratch: Any) -> Scores:

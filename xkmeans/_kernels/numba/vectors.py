@@ -35,7 +35,7 @@ def _largest(values: Memory, weights: Memory, start: Value, stop: Value) -> Valu
 
 
 @emitted()
-def _add_run(
+def _add_scaled(
     values: Memory, weights: Memory, start: Value, stop: Value, scale: Value, sums: Memory, top: Value
 ) -> None:
     """Cut the weighted values, times `scale`, into digits, and add those to `sums` from the place `top` down."""
@@ -50,19 +50,25 @@ def _add_run(
         sums[top - place] += total.value.fold(Value.__add__).to(I64)
 
 
+@called
+def add_run(values: np.ndarray, weights: np.ndarray, start: int, stop: int, sums: np.ndarray) -> None:
+    """Add a run of weighted values to a row of digits. Empty weights stand for ones."""
+    largest = _largest(values, weights, start, stop)
+    exponent = int(np.float64(largest).view(np.int64) >> _FRACTION_BITS) - _EXPONENT_BIAS
+    top = max(exponent // DIGIT_BITS, LOWEST_TOP)  # the position of the top digit
+    scale = np.int64((_EXPONENT_BIAS - top * DIGIT_BITS) << _FRACTION_BITS).view(np.float64)
+    _add_scaled(values, weights, start, stop, scale, sums, top - LOWEST_POSITION)
+
+
 @kernel
 def add_digits(
     tag: MetricTag, thread: int, job: np.ndarray, values: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
-    """`Total.of` the weighted values, as a row of digits for each thread. Empty weights stand for ones."""
+    """`Total.of` the weighted values, as a row of digits for each thread."""
     fork(thread, job)
     items = claim(thread, job)
     while len(items):
-        largest = _largest(values, weights, items.start, items.stop)
-        exponent = int(np.float64(largest).view(np.int64) >> _FRACTION_BITS) - _EXPONENT_BIAS
-        top = max(exponent // DIGIT_BITS, LOWEST_TOP)  # the position of the top digit
-        scale = np.int64((_EXPONENT_BIAS - top * DIGIT_BITS) << _FRACTION_BITS).view(np.float64)
-        _add_run(values, weights, items.start, items.stop, scale, sums[thread], top - LOWEST_POSITION)
+        add_run(values, weights, items.start, items.stop, sums[thread])
         items = claim(thread, job)
     join(thread, job)
 
