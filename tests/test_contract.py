@@ -26,7 +26,7 @@ from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine
 from xkmeans._kernels.pivots import HIGH, LEFT, LOW, RIGHT, SPREAD, Pivots
 from xkmeans._kernels.poisson import PoissonSample
-from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPlan, StepsTaken
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Offers, Query, StepPlan, StepsTaken
 
 EUCLIDEAN, COSINE = Metric(), Metric.named("cosine")
 MANHATTAN, CUBIC = Metric.named("manhattan"), Metric.named("minkowski", 3)
@@ -348,6 +348,28 @@ def test_closer(kernel_set, metric):
         assert set(pairs) >= set(map(tuple, np.argwhere(just_beaten > costs.T).tolist()))
 
     kernel_set.for_hard_tables(check)
+
+
+@given(seed=seeds, drawn=st.integers(1, 30), trials=st.integers(1, 4), most=st.integers(1, 9))
+def test_pick_seeds(kernel_set, seed, drawn, trials, most):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.integers(5, size=(40, 3)).astype(float), rng.integers(3, size=40).astype(float)  # Savings tie.
+    drawn, costs = rng.integers(40, size=drawn), oracle.costs(X, np.full((1, 3), 9.0))[:, 0].copy()
+    bars, offered = rng.random(len(drawn)) * costs[drawn] / 9, oracle.costs(X, X[drawn]).T
+    places, rows = np.nonzero(offered < costs)
+    offers = Offers(drawn, bars, places.astype(np.int32), rows.copy(), offered[places, rows])
+
+    wanted, lowered, waiting = [], costs.copy(), list(range(len(drawn)))
+    while len(wanted) < most:
+        rivals = [place for place in waiting if lowered[drawn[place]] > bars[place]][:trials]
+        if len(rivals) < (trials if wanted else 1):
+            break
+        best = min(rivals, key=lambda place: np.minimum(lowered, offered[place]) @ weights)
+        wanted.append(drawn[best])
+        lowered, waiting = np.minimum(lowered, offered[best]), [place for place in waiting if place > rivals[-1]]
+    with kernel_set.open(X[:1]) as table:
+        assert table.kernels.pick_seeds(offers, costs, weights, trials, most) == wanted
+    np.testing.assert_array_equal(costs, lowered)
 
 
 @NORMS

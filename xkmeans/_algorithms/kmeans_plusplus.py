@@ -5,14 +5,16 @@ accepted with the probability that its cost has kept. That is rejection sampling
 """
 
 import math
-from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 
 from xkmeans._algorithms.sampling import centers_at, weights_of
-from xkmeans._core.device import to_host
-from xkmeans._core.exact_sums import add_columns
+from xkmeans._core.device import length, to_host
 from xkmeans._data.memory import MemoryRows
+from xkmeans._kernels.records import Offers
+
+Pairs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MOST_CANDIDATES = 512  # in one pass; the list of the rows that they would take grows with their number
 _FEW_CELLS = 30_000  # So few differences are quicker to compute than to screen.
@@ -34,22 +36,25 @@ def greedy_seeds(
     To go on from `existing` centres, pass the rows' `costs` at those.
     """
     trials = trials or 2 + int(math.log(k))  # as the authors suggest
-    table = _Table(rows)
+    weights, pairing = weights_of(rows), _Pairing(rows)
     if costs is None:
-        seeds = _draw_rows(table.weights, 1, rng).tolist()
-        costs = table.costs_at_row(seeds[0])
+        first = _draw_rows(weights, 1, rng)
+        seeds = first.tolist()
+        _, _, costs = pairing.all_pairs(first)
     else:
         seeds = []
-        costs = costs.copy()
+    costs = np.array(costs)  # The seeds lower them in place.
     wanted = k - existing
     while len(seeds) < wanted:
         placed, missing = existing + len(seeds), wanted - len(seeds)
         # Costs fall little while the centres grow by two thirds, so most candidates drawn for those are accepted.
         ahead = max(1, min(missing + 1, 2 * placed // 3, _MOST_CANDIDATES // trials))
-        candidates = _draw_rows(table.weighted(costs), ahead * trials, rng)
-        if not len(candidates):  # Every distinct row is a centre already.
+        drawn = _draw_rows(costs * weights, ahead * trials, rng)
+        if not len(drawn):  # Every distinct row is a centre already.
             return np.array(seeds + [0 if existing else seeds[0]] * missing, np.int64)
-        seeds += _choose(table, candidates, costs, trials, missing, rng)
+        bars = rng.random(len(drawn)) * costs[drawn]
+        offers = Offers(drawn, bars, *pairing.gaining_pairs(drawn, costs))
+        seeds += rows.kernels.pick_seeds(offers, costs, weights, trials, missing)
     return np.array(seeds, np.int64)
 
 
@@ -58,119 +63,47 @@ def _draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.nda
     running = np.add.accumulate(mass)
     if not running[-1] > _LEAST_MASS:
         return np.empty(0, np.int64)
-    return running.searchsorted((1 - rng.random(count)) * running[-1])
+    return running.searchsorted((1.0 - rng.random(count)) * running[-1])
 
 
-def _choose(
-    table: "_Table", candidates: np.ndarray, costs: np.ndarray, trials: int, most: int, rng: np.random.Generator
-) -> list[int]:
-    """Up to `most` seeds, for as long as the candidates last. Each lowers the rows' `costs` in place.
-
-    A candidate is accepted if its cost, when its turn comes, is still above a random share of its cost now.
-    """
-    bars = (rng.random(len(candidates)) * costs[candidates]).tolist()
-    rows = candidates.tolist()
-    accepted = (place for place, row in enumerate(rows) if costs[row] > bars[place])
-    offers = table.offers(candidates, costs)
-    seeds: list[int] = []
-    while len(seeds) < most:
-        rivals = list(islice(accepted, trials))
-        if not rivals or (seeds and len(rivals) < trials):
-            break
-        first, last = rivals[0], rivals[-1]
-        savings = dict(enumerate(offers.savings(first, last + 1, costs, table).tolist(), first))
-        best = max(rivals, key=savings.__getitem__)
-        offers.lower(best, costs)
-        seeds.append(rows[best])
-    return seeds
-
-
-class _AllOffers:
-    """The cost of every row at every candidate."""
-
-    def __init__(self, costs: np.ndarray) -> None:
-        self._costs = costs  # candidates by rows
-
-    def savings(self, start: int, stop: int, costs: np.ndarray, table: "_Table") -> np.ndarray:
-        """What each of a run of candidates would save, added in the order of the rows."""
-        by_row = table.weighted(np.maximum(costs - self._costs[start:stop], 0.0))
-        return np.add.accumulate(by_row, axis=1)[:, -1]
-
-    def lower(self, candidate: int, costs: np.ndarray) -> None:
-        """Make a candidate a centre."""
-        np.minimum(costs, self._costs[candidate], out=costs)
-
-
-class _ListedOffers:
-    """Like `_AllOffers`, from a list of the rows whose cost each candidate would lower, sorted by candidate."""
-
-    def __init__(self, count: int, candidates: np.ndarray, rows: np.ndarray, costs: np.ndarray) -> None:
-        self._candidates, self._rows, self._costs = candidates, rows, costs
-        self._edges = candidates.searchsorted(np.arange(count + 1)).tolist()
-
-    def savings(self, start: int, stop: int, costs: np.ndarray, table: "_Table") -> np.ndarray:
-        span = slice(self._edges[start], self._edges[stop])
-        rows = self._rows[span]
-        by_pair = table.weighted(np.maximum(costs[rows] - self._costs[span], 0.0), rows)
-        return np.bincount(self._candidates[span], by_pair, stop)[start:]
-
-    def lower(self, candidate: int, costs: np.ndarray) -> None:
-        span = slice(self._edges[candidate], self._edges[candidate + 1])
-        rows = self._rows[span]
-        costs[rows] = np.minimum(costs[rows], self._costs[span])
-
-
-class _Table:
-    """The rows, as seeding asks about them: their reference costs at candidates, on the host."""
+class _Pairing:
+    """Lists pairs of a drawn row and another with their reference cost, as `Offers` has them."""
 
     def __init__(self, rows: MemoryRows) -> None:
-        self.rows, self.weights = rows, weights_of(rows)
+        self.rows = rows
         self._group = _LEAST_GROUP
-        self._is_small = rows.n * rows.d <= _FEW_CELLS
-        if self._is_small:
-            compared = to_host(rows.block.compared_tile(slice(0, rows.n)))
-            self._columns = np.ascontiguousarray(compared.T)[:, None, :]
+        self._places, self._others = np.empty(0, np.int32), np.empty(0, np.int64)  # the longest list of all pairs
 
-    def weighted(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return values if self.rows.block.weights is None else values * self.weights[rows]
+    def all_pairs(self, drawn: np.ndarray) -> Pairs:
+        rows, put = self.rows, self.rows.compute_device.put
+        count = len(drawn) * rows.n
+        if len(self._others) < count:
+            self._places = np.arange(len(drawn), dtype=np.int32).repeat(rows.n)
+            self._others = np.concatenate([np.arange(rows.n)] * len(drawn))
+        places, others = self._places[:count], self._others[:count]
+        costs = rows.kernels.costs(rows.block, put(others), put(centers_at(rows, drawn)), put(places))
+        return places, others, to_host(costs)
 
-    def costs_at_row(self, index: int) -> np.ndarray:
-        rows, device = self.rows, self.rows.compute_device
-        if self._is_small:
-            return self._all_costs(np.array([index]))[0]
-        center = device.put(centers_at(rows, np.array([index])))
-        labels = device.zeros(rows.n, device.xp.int32)
-        return to_host(rows.kernels.costs(rows.block, slice(0, rows.n), center, labels))
+    def gaining_pairs(self, drawn: np.ndarray, costs: np.ndarray) -> Pairs:
+        """Among them, all in which the other row's cost would fall below its present one.
 
-    def offers(self, candidates: np.ndarray, costs: np.ndarray) -> _AllOffers | _ListedOffers:
-        """What the rows at the indices `candidates` offer as centres, against the present `costs`."""
-        if len(candidates) * self.rows.n * self.rows.d <= _FEW_CELLS:
-            return _AllOffers(self._all_costs(candidates))
-        return _ListedOffers(len(candidates), *self._lower_costs(centers_at(self.rows, candidates), costs))
-
-    def _all_costs(self, candidates: np.ndarray) -> np.ndarray:
-        """Candidates by rows. The cells lie a column after another, so that NumPy's loops run along the long axis."""
-        columns = self._columns
-        terms = self.rows.metric.term(columns - columns.take(candidates, axis=2).swapaxes(1, 2))
-        return add_columns(terms.transpose(1, 2, 0))
-
-    def _lower_costs(self, centers: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:
-        """Each centre and row whose reference cost is below the row's present one, and that cost.
-
-        On a hard table the screen lets most pairs through, so centres go in groups sized by the last group's yield.
+        On a hard table the screen lets most pairs through, so drawn rows go in groups sized by the last group's yield.
         """
         rows, put = self.rows, self.rows.compute_device.put
+        if len(drawn) * rows.n * rows.d <= _FEW_CELLS:
+            return self.all_pairs(drawn)
+        centers = centers_at(rows, drawn)
         room = _PAIRS_PER_ROW * rows.n + _PAIRS_FOR_FREE
         parts = []
         start = 0
         while start < len(centers):
-            group = centers[start : start + self._group]
-            placed = put(group)
-            labels, which = rows.kernels.closer(rows.block, placed, put(costs))
-            found = rows.kernels.costs(rows.block, which, placed, labels)
-            labels, which, found = map(to_host, (labels, which, found))
-            is_lower = found < costs[which]
-            parts.append((labels[is_lower] + start, which[is_lower], found[is_lower]))
-            start += len(group)
-            self._group = max(_LEAST_GROUP, len(group) * room // (len(which) + 1))
-        return list(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True)))
+            group = put(centers[start : start + self._group])
+            places, others = rows.kernels.closer(rows.block, group, put(costs))
+            found = rows.kernels.costs(rows.block, others, group, places)
+            places, others, found = map(to_host, (places, others, found))
+            gains = found < costs[others]
+            parts.append((places[gains] + start, others[gains], found[gains]))
+            start += length(group)
+            self._group = max(_LEAST_GROUP, length(group) * room // (len(others) + 1))
+        places, others, found = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        return places, others, found

@@ -18,8 +18,6 @@ LEAST_SQUARED_LENGTH = 1e-290  # of a row that has a direction. Below that, squa
 
 def power(base: Any, exponent: float) -> Any:
     """`base ** exponent` for a non-negative base. Whole exponents multiply, so every backend rounds alike."""
-    if exponent == 2:
-        return base * base
     if exponent % 1 == 0.5 and exponent > 1:
         return power(base, exponent - 0.5) * base**0.5
     if exponent % 1:

@@ -16,7 +16,7 @@ from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import PoissonSample
-from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Query, StepPlan, StepsTaken
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
 
 
 class Kernels(Protocol):
@@ -69,6 +69,12 @@ class Kernels(Protocol):
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         """Pairs (centre, row), sorted, among them all whose reference cost is below that row's in `costs`."""
+
+    def pick_seeds(self, offers: Offers, costs: np.ndarray, weights: np.ndarray, trials: int, most: int) -> list[int]:
+        """Up to `most` seeds: each the one of the next `trials` accepted rows that saves most, or the first such.
+
+        Each lowers the rows' `costs` in place. Only the first may be the best of fewer. Savings are added in row order.
+        """
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
         """`Metric.distance` from every row to every centre, right to within rounding."""

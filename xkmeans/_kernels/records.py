@@ -171,3 +171,16 @@ class StepsTaken(NamedTuple):
     update: Array | None = None  # the centres as the last update gave them, before momentum
     gains: tuple[float, ...] = ()  # the cost that each step saved
     moved: int = 0  # rows of positive weight that changed cluster in the last step
+
+
+class Offers(NamedTuple):
+    """Rows that have been drawn as seeds, and what each offers the others. All arrays are on the host.
+
+    The last three list pairs of a drawn row and another, in that order, among them all in which the other would gain.
+    """
+
+    drawn: np.ndarray  # int64 indices
+    bars: np.ndarray  # A drawn row is accepted if its own cost is still above this when its turn comes.
+    places: np.ndarray  # int32: of a pair's drawn row, in `drawn`
+    rows: np.ndarray  # int64: its other row
+    costs: np.ndarray  # the reference cost of the one at the other

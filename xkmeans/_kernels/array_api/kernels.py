@@ -14,10 +14,11 @@ from xkmeans._core.quirks import cupy_extent
 from xkmeans._kernels.array_api.moves import Transfer
 from xkmeans._kernels.array_api.nearest import Scanner, reference_costs
 from xkmeans._kernels.array_api.pivots import pivot_stats
+from xkmeans._kernels.array_api.seeds import pick_seeds
 from xkmeans._kernels.lloyd_step import assign_rows, lloyd_step
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import HASHES, PoissonSample, row_hash
-from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Query, StepPlan, StepsTaken
+from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
 
 _TRUSTED_SHARE = 2.0**-16  # An expanded cost below this share of the norms has lost too many digits.
 _HASH_TEMPORARIES = 10  # for each row that may be drawn
@@ -129,6 +130,9 @@ class ArrayApiKernels:
             codes.append(labels * block.n + places + slab.start)
         pairs = xp.sort(xp.concat(codes), stable=False)
         return pairs // block.n, pairs % block.n
+
+    def pick_seeds(self, offers: Offers, costs: np.ndarray, weights: np.ndarray, trials: int, most: int) -> list[int]:
+        return pick_seeds(offers, costs, weights, trials, most)
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
         compute = self.compute_device

@@ -64,6 +64,7 @@ class MetricTag:
 
 
 tag_of = cache(MetricTag)
+ANY_METRIC = tag_of(2.0)  # for kernels that are the same under all, so that they compile once
 register_model(_MetricTagType)(models.OpaqueModel)
 
 

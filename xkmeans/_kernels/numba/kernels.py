@@ -12,7 +12,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.numba import pairs, passes, sweep, vectors
 from xkmeans._kernels.numba.centers import pack_centers
-from xkmeans._kernels.numba.compiling import EntryPoints, entry_points
+from xkmeans._kernels.numba.compiling import ANY_METRIC, EntryPoints, entry_points
 from xkmeans._kernels.numba.context import CpuContext, plain
 from xkmeans._kernels.numba.descent import CENTERS_PER_CLAIM
 from xkmeans._kernels.numba.pivots import weigh
@@ -27,6 +27,7 @@ from xkmeans._kernels.numba.records import (
     PackedCenters,
     frozen,
 )
+from xkmeans._kernels.numba.seeds import pick_seeds
 from xkmeans._kernels.numba.steps import PACKING_WORK, Stepper
 from xkmeans._kernels.numba.tactics import first_form, plain_tactics
 from xkmeans._kernels.numba.target import TILE
@@ -38,6 +39,7 @@ from xkmeans._kernels.records import (
     AssignmentState,
     ClusterSums,
     Extent,
+    Offers,
     Query,
     StepPlan,
     StepsTaken,
@@ -158,6 +160,11 @@ class NumbaKernels(ArrayApiKernels):
         labels, rows = np.empty(count, np.int32), np.empty(count, np.int64)
         self._compiled[passes.list_flags](self.pool.tag, flags, labels, rows)
         return labels, rows
+
+    def pick_seeds(self, offers: Offers, costs: np.ndarray, weights: np.ndarray, trials: int, most: int) -> list[int]:
+        seeds = np.empty(most, np.int64)
+        count = entry_points()[pick_seeds](ANY_METRIC, offers, costs, frozen(plain(weights)), trials, seeds)
+        return seeds[:count].tolist()
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
         distances = np.empty((block.n, len(centers)), dtype)

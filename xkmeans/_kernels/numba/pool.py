@@ -17,7 +17,7 @@ import numpy as np
 
 from xkmeans._core.device import aligned_zeros
 from xkmeans._kernels.numba import jobs
-from xkmeans._kernels.numba.compiling import MetricTag, tag_of
+from xkmeans._kernels.numba.compiling import ANY_METRIC, MetricTag
 from xkmeans._kernels.numba.jobs import CLOSED, PER_CLAIM, SAVED_CALL, START, STOP, THREADS, YIELD
 
 _WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
@@ -128,7 +128,7 @@ class ThreadPool:
         with suppress(Empty):
             while not self._entries[CLOSED]:
                 self._awake.add(number)
-                jobs.serve(tag_of(2.0), number, self.job)  # It serves every metric.
+                jobs.serve(ANY_METRIC, number, self.job)
                 self._awake.discard(number)
                 if number >= self._entries[THREADS]:  # Otherwise a call that counts on it came just as it gave up.
                     bell.get(timeout=_LONGEST_SLEEP)

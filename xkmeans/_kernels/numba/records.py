@@ -56,7 +56,7 @@ class PrivateVectors:
     def zeros(self, threads: int) -> list[Any]:
         """Those of thread 0, and then the spacing, from which `jobs.own_copy` finds the others."""
         memory = aligned_zeros((threads * self._spacing,), np.uint8)
-        views = {dtype: memory.view(dtype) for dtype in self._dtypes}
+        views: dict[type, np.ndarray] = {dtype: memory.view(dtype) for dtype in self._dtypes}
         return [*[views[dtype][place] for dtype, place in self._places], self._spacing]
 
 

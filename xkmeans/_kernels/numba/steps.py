@@ -6,7 +6,7 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._kernels.numba import centers, descent, jobs, moves, sweep
-from xkmeans._kernels.numba.compiling import entry_points, tag_of
+from xkmeans._kernels.numba.compiling import ANY_METRIC, entry_points
 from xkmeans._kernels.numba.context import CpuContext
 from xkmeans._kernels.numba.descent import Request, Workload
 from xkmeans._kernels.numba.records import NO_BEST_TWO, NO_CENTER_DISTANCES, NO_CENTERS, BestTwoCache, Bounds
@@ -96,7 +96,7 @@ class Stepper:
         pool, take_steps = self.context.pool, entry_points()[descent.take_steps]
         while True:
             is_due, logged = take_steps(
-                tag_of(2.0),  # It serves every metric.
+                ANY_METRIC,
                 pool.job,
                 self._calls.reshape(-1),
                 self._progress,
