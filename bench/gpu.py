@@ -51,7 +51,7 @@ OPTIONAL = {
     "flashlib": "flashlib",
     "faiss.contrib.e_means": "e-means",
 }
-PARITY_TESTS = ["tests/test_gpu_kernels.py", "tests/test_gpu_descents.py", "tests/test_quirks.py"]
+PARITY_TESTS = [f"tests/test_{name}.py" for name in ("contract", "gpu_kernels", "gpu_descents", "quirks")]
 
 
 def is_installed(module):
@@ -139,7 +139,7 @@ def parsed():
     parser.add_argument("--without", nargs="+", default=[], metavar="WHO", help="contenders to leave out")
     parser.add_argument("--no-parity", action="store_true", help="leave out the tests")
     parser.add_argument("--tiny", action="store_true", help="toy sizes, which need no GPU and whose times mean nothing")
-    counting = "count, with this many rows in the default fit; its slabs shrink to match, and 10000000 takes an hour"
+    counting = "count, with this many rows in the default fit, whose slabs shrink to match"
     parser.add_argument("--count", nargs="?", type=int, const=250_000, metavar="ROWS", help=counting)
     return parser.parse_args()
 

@@ -270,8 +270,9 @@ def test_parquet_folder_in_natural_order_without_its_index(tmp_path):
         xkmeans.kmeans(tmp_path, 4)
 
 
-def test_parquet_partition_keys_are_columns(parquet):
-    frame = pd.DataFrame({"x": np.arange(12.0), "year": np.repeat([9, 10, 11], 4)})
+@pytest.mark.parametrize("first", [9, 1_700_000_000_000])
+def test_parquet_partition_keys_are_columns(parquet, first):
+    frame = pd.DataFrame({"x": np.arange(12.0), "year": first + np.repeat([0, 1, 2], 4)})
     assert check_fit(parquet(frame, partition_cols=["year"]), frame, 2).columns == ("x", "year")
 
 

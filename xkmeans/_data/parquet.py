@@ -45,7 +45,7 @@ class ParquetTable:
         self.index_columns = {name for schema in schemas.values() for name in _index_columns(schema)}
         _check_same_columns(schemas, self.index_columns)
         stored = next(iter(schemas.values())).names
-        keys = pa.schema([_widened(key) for key in key_schema if key.name not in stored])
+        keys = pa.schema([_widened(key, self._keys_by_file) for key in key_schema if key.name not in stored])
         with _naming_in_errors(path):
             self.schema: pa.Schema = pa.unify_schemas([*schemas.values(), keys], promote_options="permissive")
 
@@ -59,7 +59,7 @@ class ParquetTable:
                     arrays = [
                         batch[field.name].cast(field.type, safe=False)
                         if field.name in stored
-                        else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
+                        else pa.repeat(pa.scalar(keys.get(field.name)).cast(field.type), len(batch))
                         for field in schema
                     ]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -103,9 +103,13 @@ def _find_files(root: Path) -> tuple[dict[str, dict[str, Any]], pa.Schema]:
     return {file.path: ds.get_partition_keys(file.partition_expression) for file in files}, key_schema
 
 
-def _widened(key: pa.Field) -> pa.Field:
-    """Arrow reads a whole-number key as int32, where pandas and Polars will have had int64."""
-    return key.with_type(pa.int64()) if pa.types.is_integer(key.type) else key
+def _widened(key: pa.Field, keys_by_file: dict[str, dict[str, Any]]) -> pa.Field:
+    """Whole numbers as int64, which pandas and Polars will have had. Arrow reads them as int32, and longer as text."""
+    try:
+        pa.array([keys.get(key.name) for keys in keys_by_file.values()], key.type).cast(pa.int64())
+    except pa.ArrowInvalid:
+        return key
+    return key.with_type(pa.int64())
 
 
 def _natural_order(path: str) -> list[str | int]:

@@ -17,6 +17,7 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 at = np.uint64  # An unsigned index spares Numba its test for a negative one.
 inlined = njit(inline="always", **_OPTIONS)  # A real call would copy every array of its bundles to the stack.
 called = njit(no_cpython_wrapper=True, **_OPTIONS)  # For all other functions, as these compile sooner.
+called_in_any_order = njit(no_cpython_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)  # Its sums may be vectorised.
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -26,7 +26,7 @@ from xkmeans._kernels.numba.simd import (
     when,
     where,
 )
-from xkmeans._kernels.numba.target import AVX2, GROUP, LANES, TILE, pair_dot
+from xkmeans._kernels.numba.target import AVX2, GROUP, LANES, TILE, pair_dot, pinned
 from xkmeans._kernels.screen import Slack, dot_error
 
 PARTS = range(0, TILE, LANES)  # A *part* of a tile fills one register, and is named by its first lane.
@@ -154,8 +154,11 @@ class TileScorer:
             if self.prefetcher:
                 self.prefetcher.fetch_one()
             rows = {part: tile.load(column * TILE + part, LANES) for part in PARTS}
-            for (place, part), total in totals.items():
-                total.value = add(total.value, rows[part], starts[place][column])
+            for place, start in enumerate(starts):
+                center = start[column]
+                added = {part: add(totals[place, part].value, rows[part], center) for part in PARTS}
+                for part, total in added.items():
+                    totals[place, part].value = pinned(total)
         return [PartScores(place, part, total.value) for (place, part), total in totals.items()]
 
     def _direct(self, labels: list[Value]) -> Scores:

@@ -72,6 +72,15 @@ def _load_singly(table: Memory, places: Value) -> Value:
     return vector([table[places.lane(lane)] for lane in range(LANES)])
 
 
+def pinned(value: Value) -> Value:
+    """A vector, computed before any later load. AVX2's 16 registers hold the inner loop only in the order in which it
+    is written, and left to itself LLVM loads ahead and spills."""
+    if AVX512 or not AVX2:
+        return value
+    signature = ir.FunctionType(value.code.type, [value.code.type])
+    return Value(builder().asm(signature, "", "=x,0,~{memory}", [value.code], side_effect=True))
+
+
 def look_up(table: Memory, places: Value) -> Value:
     """`table[places]` for float32, whose length is a multiple of 32. AVX-512 permutes a short table in registers."""
     found = Variable(constant(0.0, F32, LANES))

@@ -1,4 +1,4 @@
-"""The update half of `lloyd_step`, with its bits: every sum here is added in the order that it is there."""
+"""The update half of `lloyd_step`, with its bits: each sum that decides them is added in the same order."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from xkmeans._core.device import round_up
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH
-from xkmeans._kernels.numba.compiling import called
+from xkmeans._kernels.numba.compiling import called, called_in_any_order
 from xkmeans._kernels.numba.records import Sums
 from xkmeans._kernels.records import SUM_LANES
 
@@ -25,12 +25,15 @@ class Centers(NamedTuple):
 
 
 @called
-def _add_limbs(row: np.ndarray, first: int, stride: int, limbs: int) -> float:
-    """Finest first, as `ClusterSums` does."""
-    total = row[first + (limbs - 1) * stride]
+def _add_limbs(totals: np.ndarray, stride: int, limbs: int, out: np.ndarray) -> None:
+    """Add limbs that lie `stride` apart, each as long as `out`. The finest go first, as in `ClusterSums`."""
+    finest = totals[(limbs - 1) * stride :]
+    for column in range(len(out)):
+        out[column] = finest[column]
     for limb in range(limbs - 2, -1, -1):
-        total += row[first + limb * stride]
-    return total
+        coarser = totals[limb * stride :]
+        for column in range(len(out)):
+            out[column] += coarser[column]
 
 
 @called
@@ -60,24 +63,33 @@ def find_update(sums: Sums, arrays: Centers) -> tuple[float, float]:
     total_shift = gain = 0.0
     for j in range(k):
         totals, update = sums.table[j], arrays.update[j]
-        weight = _add_limbs(totals, sums.weights_at, 1, sums.weight_grid.size)
+        _add_limbs(totals[sums.weights_at :], 1, sums.weight_grid.size, update[:1])
+        weight = update[0]
         if weight == 0:
             return 0.0, 0.0
+        _add_limbs(totals, stride, sums.grid.size, update)
         for column in range(d):
-            update[column] = _add_limbs(totals, column, stride, sums.grid.size) / weight
+            update[column] /= weight
         if sums.unit_rows:
             square = _squared_length(update)
             weight *= math.sqrt(square)  # See `lloyd_step.shift_weights`.
             _turn(update, _inverse_root(square), arrays.centers[j])
 
         factor = _position_factor(update, sums.unit_rows)
-        shift = 0.0
-        for column in range(d):
-            difference = update[column] * factor - arrays.positions[j, column]
-            shift += difference * difference
+        shift = _squared_shift(update, factor, arrays.positions[j])
         total_shift += shift
         gain += shift * weight
     return total_shift, gain
+
+
+@called_in_any_order
+def _squared_shift(update: np.ndarray, factor: float, position: np.ndarray) -> float:
+    """No result depends on its last bits: a step that comes near a limit is measured again."""
+    total = 0.0
+    for column in range(len(update)):
+        difference = update[column] * factor - position[column]
+        total += difference * difference
+    return total
 
 
 @called
@@ -94,11 +106,12 @@ def take_update(arrays: Centers, momentum: float, unit_rows: bool) -> None:
     for j in range(k):
         center, update, last_update = arrays.centers[j], arrays.update[j], arrays.last_update[j]
         for column in range(d):
-            center[column] = update[column]
-            if momentum:
-                center[column] += (update[column] - last_update[column]) * momentum
+            ahead = (update[column] - last_update[column]) * momentum
+            center[column] = update[column] + ahead if momentum else update[column]
+        for column in range(d):
             last_update[column] = update[column]
         factor = _position_factor(center, unit_rows)
+        position, before = arrays.positions[j], arrays.before[j]
         for column in range(d):
-            arrays.before[j, column] = arrays.positions[j, column]
-            arrays.positions[j, column] = center[column] * factor
+            before[column] = position[column]
+            position[column] = center[column] * factor

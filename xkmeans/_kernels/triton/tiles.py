@@ -52,7 +52,7 @@ PIVOTS = Tile(32, columns=8)
 MATRIX = Tile(32, 64)  # for the costs of all rows at all centres
 # Few rows get to the last screen, so its threads share out the centres. Roots and powers take many registers.
 _LAST_RESORT, _LAST_RESORT_OF_ROOTS = Tile(8, 256, 4), Tile(8, 128, 1)
-# The screens that were fastest on an H100 for dense float32 rows, by their width.
+# For dense float32 rows on an H100, by their width. They are larger than most cards have room for.
 _HOPPER_SCREENS = {
     16: (Tile(128, 16, 16, "half", 2, registers=168, ahead=True), Tile(64, 32, 16, "split", stages=2), _LAST_RESORT),
     32: (Tile(128, 32, 32, "half", 2, stages=3, registers=168), Tile(64, 32, 32, "split", stages=2), _LAST_RESORT),
@@ -102,7 +102,7 @@ class Variant(NamedTuple):
 
 @cache
 def _screens(variant: Variant, arch: int) -> tuple[Tile, ...]:
-    """Other cards and layouts than those that were timed get tiles with registers to spare."""
+    """Other cards and layouts get tiles with registers to spare."""
     width = variant.width
     if variant.single and variant.dense and arch == _HOPPER and width in _HOPPER_SCREENS:
         return _HOPPER_SCREENS[width]
