@@ -77,7 +77,7 @@ def child(command, seconds, **environment):
 
 def parity(tiny, seconds):
     """The kernels' tests. Most of their time goes to compiling, which the cases then find cached."""
-    command = ["-m", "pytest", *PARITY_TESTS]
+    command = ["-m", "pytest", "-m", "", *PARITY_TESTS]
     command += ["-k", "whole_fits"] if tiny else ["-n", "logical"] if is_installed("xdist") else []
     output, fault = child(command, seconds, XKMEANS_TEST_BACKENDS="" if tiny else "cupy")
     return {"case": "parity", "who": "pytest", "log": output[-20_000:]} | ({"error": fault} if fault else {})

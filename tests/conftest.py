@@ -4,6 +4,7 @@ XKMEANS_TEST_BACKENDS names libraries, separated by commas, that must be present
 """
 
 import os
+import re
 from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
@@ -26,6 +27,11 @@ settings.load_profile("quick")
 BACKENDS = ["numpy", "array_api_strict:device1", "array_api_strict:no_float64", "torch", "jax", "cupy"]
 REQUIRED = set(os.environ.get("XKMEANS_TEST_BACKENDS", "").replace("-", "_").replace(",", " ").split())
 TUNED = ("numpy", "cupy") if gpus.REAL else ("numpy",)
+
+# Besides those that are marked so, these tests are slow: files that take minutes in Triton's interpreter, and cases
+# that compile the Numba kernels for a metric or a layout of their own.
+INTERPRETED = {"test_gpu_descents.py", "test_gpu_dispatch.py", "test_gpu_kernels.py"}
+RARE_VARIANTS = re.compile(r"numba-minkowski|tuned.*(minkowski|1\.3|strided)|read_in_place\[manhattan")
 
 
 @dataclass(frozen=True)
@@ -97,12 +103,16 @@ def kernels(request):
     return request.param
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` picks among the items
 def pytest_collection_modifyitems(items):
     def exists(item):
         params = getattr(getattr(item, "callspec", None), "params", {})
         return params.get("kernels") != "tuned" or params.get("xp", "numpy") in TUNED
 
     items[:] = filter(exists, items)
+    for item in items:
+        if (item.path.name in INTERPRETED and not gpus.REAL) or RARE_VARIANTS.search(item.name):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

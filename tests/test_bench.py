@@ -9,6 +9,7 @@ import pytest
 import oracle
 
 
+@pytest.mark.slow
 def test_the_grid_runs_on_a_users_table(tmp_path):
     X = oracle.blobs(500, 3, 4)
     np.save(tmp_path / "own.npy", X)

@@ -60,6 +60,7 @@ def test_unknown_sizes_with_weights_cut_elsewhere():
     assert np.isnan(X.shape[0])
 
 
+@pytest.mark.slow
 def test_frame_with_a_weight_column_takes_its_labels_back(tmp_path):
     whole = FRAME.assign(w=WEIGHTS, note="x")
     dd.from_pandas(whole, npartitions=7).to_parquet(tmp_path)

@@ -49,6 +49,7 @@ def test_importing_loads_no_large_library():
     assert python(f"print(*{heavy} & set(sys.modules))") == []
 
 
+@pytest.mark.slow
 def test_the_first_small_fit_does_not_compile_and_a_later_process_need_not(tmp_path):
     pytest.importorskip("numba")
     fit = "fit = xkmeans.kmeans(X, 5, random_state=0, kernels={!r}); print(fit.kernels, fit.inertia)\n"
@@ -60,6 +61,7 @@ def test_the_first_small_fit_does_not_compile_and_a_later_process_need_not(tmp_p
     assert python(fit.format("auto") + misses, **cache) == ["numba", inertia, "0"]
 
 
+@pytest.mark.slow
 def test_a_cache_file_that_holds_another_metrics_code_is_not_used(tmp_path):
     pytest.importorskip("numba")
     code = """
@@ -175,6 +177,7 @@ def test_four_threads_fit_at_once_and_none_is_left(kernels):
         ("threading.Thread(target=fit, args=[10**6], daemon=True).start(); time.sleep(0.2)", ["5"]),
     ],
 )
+@pytest.mark.slow
 def test_a_fit_works_as_python_exits_and_does_not_hold_it_up(launch, printed):
     pytest.importorskip("numba")
     code = f"""
@@ -213,6 +216,7 @@ def test_ctrl_c_ends_a_fit_in_the_middle_of_a_pass(kernels):
 
 
 @posix_only
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_neither_hangs_nor_leaves_a_thread():
     pytest.importorskip("numba")
     code = """
@@ -285,6 +289,7 @@ def test_bytes_are_not_widened():
 
 
 @pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
+@pytest.mark.slow
 def test_manhattan_makes_no_large_temporary_and_keeps_nothing(kernels):
     X = np.random.default_rng(0).random((20_000, 64), np.float32)
     options = {"init": X[:256], "max_iter": 1, "metric": "manhattan", "kernels": kernels}

@@ -85,9 +85,13 @@ def test_centres_that_stand_still_can_still_win_and_lose_rows(trait, p):
     assert resumed > 10
 
 
+def strided(X):
+    return np.repeat(X, 2, axis=1)[::-1, ::2][::-1]
+
+
 @pytest.mark.parametrize("d", [11, 101])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("view", [np.asfortranarray, lambda X: np.repeat(X, 2, axis=1)[::-1, ::2][::-1]])
+@pytest.mark.parametrize("view", [np.asfortranarray, strided])
 def test_memory_order_changes_nothing(kernels, view, dtype, d):
     X = oracle.blobs(3000, d, 9, dtype=dtype)
     plain, other = (xkmeans.kmeans(each, 14, random_state=0, refine=False, kernels=kernels) for each in (X, view(X)))

@@ -106,6 +106,7 @@ def test_bytes_never_wrap_round_outside_the_kernels():
     np.testing.assert_equal(list(results("tuned")), list(results("portable")))
 
 
+@pytest.mark.slow
 def test_threads_that_race_for_the_last_rows_lose_none():
     pytest.importorskip("numba")
     X = np.random.default_rng(0).normal(size=(100_000, 4))

@@ -120,6 +120,7 @@ def test_the_mall_customers(data):
         assert (round(fit.inertia, 3), sorted(fit.sizes)) == (44_448.455, [22, 23, 35, 39, 81])
 
 
+@pytest.mark.slow
 def test_the_best_known_costs_of_classic_tables(data):
     with open(data / "optima/published.csv") as file:
         for row in (row for row in csv.DictReader(file) if row["kind"] == "best-known"):

@@ -30,21 +30,20 @@ TACTICS = np.dtype(
     [
         ("form", np.int64),  # of the screen
         ("scattering", np.float64),  # the effort of reading a row apart from its neighbours in the table
-        ("queue_from", np.int64),  # the next pass in which rows may queue by label
+        ("queue_from", np.int64),  # the next pass in which rows may queue by label; never the first, pass 0
         # Of the passes so far, and of the last of them for each row of the block:
         ("passes", np.int64),
         ("scanned_share", np.float64),
         ("unsafe_share", np.float64),
         ("effort", np.float64),
         # What the pass under way does; see `sweep`.
-        ("by_label", np.bool_),
-        ("measures", np.bool_),  # whether it measures the distances between centres again
-        ("uses_cache", np.bool_),
         ("moved_centers", np.int64),  # how many the cache lists
         ("cache_form", np.int64),  # the form of the scores that the cache would hold
         ("missed_effort", np.float64),  # what the cache would have saved since it was last used
-    ],
-    align=True,
+        ("uses_cache", np.bool_),
+        ("by_label", np.bool_),
+        ("measures", np.bool_),  # whether it measures the distances between centres again
+    ]
 )
 
 _FEW_COLUMNS = 4  # Up to here, differences are as quick as products, and a row is one piece of a cache line.
@@ -85,7 +84,11 @@ def first_form(p: float, k: int, d: int) -> int:
 
 def plain_tactics(form: int, scattering: float = 0.0) -> np.ndarray:
     """Those of a first pass, in which every row meets every centre."""
-    return np.array([(form, scattering, 1, 0, 1.0, 1.0, 0.0, False, False, False, 0, form, 0.0)], TACTICS)
+    tactics = np.zeros(1, TACTICS)
+    tactics["form"] = form
+    tactics["scattering"] = scattering
+    tactics["scanned_share"] = 1.0
+    return tactics
 
 
 def scattering_of(X: np.ndarray, term_work: int) -> float:
@@ -106,7 +109,9 @@ def choose_queues(tactics: Any, n: int, clusters: np.ndarray, unmeasured_shifts:
     has_distances = follows and tactics.by_label
     enough_centers = k >= _LEAST_QUEUED_CENTERS + tactics.scattering
     full_tiles = k <= min(MOST_MEASURED_CENTERS, n // TILE)
-    tactics.by_label = tactics.passes >= tactics.queue_from and enough_centers and full_tiles and not tactics.uses_cache
+    tactics.by_label = (
+        tactics.passes >= max(tactics.queue_from, 1) and enough_centers and full_tiles and not tactics.uses_cache
+    )
 
     # The more that measuring costs, the further the centres may stray.
     cost = k * k / (n * tactics.effort + 1)
