@@ -83,6 +83,15 @@ def test_lazy_labels_of_frames_that_had_the_same_address_compute_together(monkey
     np.testing.assert_array_equal(joined.compute(), fit.labels)
 
 
+def test_lazy_labels_outlast_a_change_to_the_centres():
+    X = TABLE[:500].astype(float)
+    fit = xkmeans.kmeans(da.from_array(X, 200), 3, init=X[:3])
+    wanted = fit.predict(X)
+    fit.centers[...] = 0
+    np.testing.assert_array_equal(fit.labels.compute(), wanted)
+    assert len(set(wanted)) == 3
+
+
 def test_predict_computes_nothing_until_asked():
     def refuse(*arguments, **options):
         raise AssertionError("computed")

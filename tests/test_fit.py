@@ -205,3 +205,9 @@ def test_the_public_names():
         "davies_bouldin_score", "kmeans", "kmeans_plusplus", "load", "pairwise_distances", "silhouette_samples",
         "silhouette_score",
     }  # fmt: skip
+
+
+def test_max_iter_may_be_any_whole_number(kernels):
+    X = oracle.blobs(300, 2, 4)
+    fit, usual = (xkmeans.kmeans(X, 4, init=X[:4], max_iter=each, kernels=kernels) for each in (10**20, 300))
+    assert (fit.n_iter, fit.inertia) == (usual.n_iter, usual.inertia)

@@ -19,6 +19,8 @@ from xkmeans._algorithms.sampling import Sample
 from xkmeans._cli.main import main
 from xkmeans._core.device import HOST, device_of, to_host
 from xkmeans._core.metrics import Metric
+from xkmeans._data.dask_tasks import Setup
+from xkmeans._data.memory import SampledRows
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import Engine
 
@@ -180,6 +182,18 @@ def test_a_small_table_is_fitted_on_the_host_unless_the_gpu_is_asked_for(gpu):
 def test_a_sample_goes_to_the_host_if_its_passes_are_short(gpu, kernels, k, on_host):
     with open_rows(gpu.put(X), Metric(), Engine("cupy", kernels), 1) as rows:
         assert (Sample.whole(rows, k).rows.device is HOST) == on_host
+
+
+def test_a_sample_of_a_sample_uses_kernels_that_the_table_closes(gpu):
+    with open_rows(gpu.put(X), Metric(), Engine("cupy"), 1) as rows:
+        on_gpu = SampledRows(rows, X, None, 10**7)
+        assert on_gpu.device is rows.device
+        assert on_gpu.place_sample(10, 1) == (HOST, rows.place_sample(10, 1)[1])
+
+
+def test_a_dask_task_leaves_a_small_chunk_on_its_gpu(gpu):
+    block = Setup(Metric(), Engine(), None).unchecked_block(gpu.put(X), None, 0)
+    assert block.device.name == "cupy"
 
 
 @pytest.mark.parametrize("init_size", [10, 10**6])

@@ -98,7 +98,7 @@ def start(context: FitContext, k: int, starts: Iterator[np.ndarray]) -> Outcome:
         if cost < min(costs, default=math.inf):
             best = outcome
         costs.append(cost)
-        del outcome  # Unless it is the best, its labels make room for the next.
+        del outcome  # Unless it is the best, nothing here keeps its labels alive.
     assert best is not None
     return best._replace(restarts=tuple(costs))
 

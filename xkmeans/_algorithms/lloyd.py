@@ -18,6 +18,7 @@ from xkmeans._kernels.records import ClusterSums, StepPlan
 
 StopReason = Literal["converged", "tol", "settled", "max_iter", "few_distinct_rows", "cycle"]
 _CLOSE = 1e-6  # Far more than the share by which the order of its terms can change a sum.
+_MOST_STEPS = 1 << 30  # of one plan, so that kernels can count them in an int32
 
 
 @dataclass
@@ -66,7 +67,8 @@ def _clear_steps(limits: Limits, done: int) -> StepPlan:
     """The steps that kernels may take after `done` iterations: those that are well clear of every limit."""
     margin = 1 + 2 * _CLOSE
     least_shift, least_gain = limits.shift * margin, limits.gain * margin
-    return StepPlan(limits.max_iter - done, least_shift, least_gain, limits.momentum, done, limits.tick)
+    most_steps = min(limits.max_iter - done, _MOST_STEPS)
+    return StepPlan(most_steps, least_shift, least_gain, limits.momentum, done, limits.tick)
 
 
 def descend(partition: Partition, limits: Limits, descent: Descent | None = None, ordered: bool = False) -> Descent:

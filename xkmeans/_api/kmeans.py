@@ -51,8 +51,8 @@ def kmeans(
         center: "auto" for the centre that minimises the metric's cost, or "mean" whatever the metric.
         sample_weight: A weight of zero or more for each row.
         random_state: A whole number, a NumPy `Generator` or `RandomState`, or None for a fresh seed.
-        backend: None computes where X is. "numpy" and "cupy" move it there, and "auto" to a GPU if that pays.
-            Results always come back to X's library and device.
+        backend: None computes where X is, unless the job is too small for its GPU. "numpy" and "cupy" move it
+            there, and "auto" to a GPU if that pays. Results always come back to X's library and device.
         kernels: "portable" (Array API only), "tuned" (an error where there are none) or "auto".
         n_threads: Threads for the tuned CPU kernels. The default follows CPU affinity and OMP_NUM_THREADS.
         memory: The memory that a streamed table may use, in bytes or as text such as "2GB".

@@ -1,7 +1,7 @@
 """A block of rows: how its cells are stored, and how kernels read them a tile at a time.
 
 Code outside the tuned kernels never indexes a block's cells. It asks for a *tile*, which is some of the rows as a dense
-array. So a new storage type is one more entry in `STORAGE_TYPES`, and a new format is a class beside `DenseCells`.
+array. So a new storage type starts as an entry in `STORAGE_TYPES`, and a new format as a class beside `DenseCells`.
 """
 
 from collections.abc import Iterator

@@ -3,6 +3,7 @@
 A task takes a group of chunks. One that makes something to stay on its worker returns a pair: that, and its results.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xkmeans._core.blocks import Block, DenseCells
-from xkmeans._core.device import Array, device_of, to_host
+from xkmeans._core.device import Array, Device, device_of, to_host
 from xkmeans._core.inputs import Columns, as_matrix, as_weights
 from xkmeans._core.metrics import Metric
 from xkmeans._data.survey import BlockFacts, Survey, survey_block
@@ -34,14 +35,18 @@ class Setup:
     @contextmanager
     def kernels(self, chunk: Any) -> Iterator[Kernels]:
         values = as_matrix(chunk).values
-        with closing(self.engine.kernels_for(values, self.engine.place(values, 0), self.metric, 0)) as kernels:
+        with closing(self.engine.kernels_for(values, self._place(values), self.metric, 0)) as kernels:
             yield kernels
 
     def unchecked_block(self, chunk: Any, weights: Any, start: int) -> Block:
         values = as_matrix(chunk).values
-        device = self.engine.place(values, 0)
+        device = self._place(values)
         weights = as_weights(weights, None, values.shape[0], device.compute_device)
         return Block.dense(device.put(values), device, weights, start)
+
+    def _place(self, values: Array) -> Device:
+        """The client has judged the size of the whole job, so no chunk may count as too small for its GPU."""
+        return self.engine.place(values, work=math.inf)
 
 
 def floats(chunk: Any) -> Any:

@@ -57,11 +57,17 @@ class SampledRows(MemoryRows):
     def __init__(self, rows: Rows, values: Array, weights: Array | None, k: int) -> None:
         device, kernels = rows.place_sample(values.shape[0], k)
         super().__init__(Matrix(device.put(values), device, rows.dtype), rows.engine, device, kernels, weights)
-        self._table_device = rows.output_device
+        self._table = rows
+
+    def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:
+        """Any other kernels are the table's, which closes them."""
+        if self.device is self._table.device:
+            return self._table.place_sample(n, k)
+        return self.device, self.kernels
 
     def source(self) -> Array:
         """In the library of the user's table, wherever the sample was placed."""
-        return self._table_device.put(super().source())
+        return self._table.output_device.put(super().source())
 
 
 class SoleState(BlockStates):

@@ -41,7 +41,7 @@ class Engine:
     backend: str | None = None
     kernels: str = "auto"
     n_threads: int | None = None
-    memory: int | str | None = None  # the budget of a streamed table; `_rows` checks and applies it
+    memory: int | str | None = None  # the budget of a streamed table; `_data` checks and applies it
 
     def __post_init__(self) -> None:
         check_choice("backend", self.backend, (None, "numpy", "cupy", "auto"))
