@@ -30,6 +30,7 @@ def install(extras):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["test"]:
         install("[test]")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # There is a process for each core, and BLAS's threads spin.
         sys.exit(subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", *sys.argv[2:]], cwd=ROOT))
     install("")
     sys.exit(subprocess.call([PYTHON, "-m", "xkmeans", *sys.argv[1:]]))

@@ -257,7 +257,7 @@ def test_a_triton_whose_internals_have_changed_gives_way_to_the_portable_kernels
 @pytest.mark.slow
 def test_the_kernels_compile_for_real_cards():
     reports = [json.loads(line) for line in run("tests/compile_for_cards.py").splitlines()]
-    assert len({report["kernel"] for report in reports}) == 13
+    assert len({report["kernel"] for report in reports}) == 14
     assert {report["form"] for report in reports} == {"half", "split", "direct"}
 
 

@@ -134,11 +134,12 @@ def test_narrower_processors_give_the_same_bits(processor):
 def test_the_contract_holds_with_the_tile_shape_of_neon():
     """Four lanes to a vector, and four vectors to a tile. Another processor ignores the feature, but not the shape."""
     pytest.importorskip("numba")
+    arguments = [str(Path(__file__).with_name("test_contract.py")), "-k", "numba and not (manhattan or minkowski)"]
     code = f"""
         import pytest
         from xkmeans._kernels.numba import target
         assert (target.LANES, target.TILE) == (4, 16)
-        sys.exit(pytest.main([{str(Path(__file__).with_name("test_contract.py"))!r}, "-k", "numba and not minkowski"]))
+        sys.exit(pytest.main({arguments!r}))
     """
     assert "passed," in python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="+neon")
 

@@ -433,8 +433,9 @@ def kmeans_plusplus(
         sample = seeding.working_sample(rows, k, rng)
         indices = greedy_seeds(sample.rows, k, rng, trials)
         indices = indices if sample.indices is None else sample.indices[indices]
-        home = rows.output_device
-        return home.put(rows.take(indices), getattr(home.xp, rows.dtype.__name__)), home.put(indices, home.index_dtype)
+        output = rows.output_device
+        centers = output.put(rows.take(indices), getattr(output.xp, rows.dtype.__name__))
+        return centers, output.put(indices, output.index_dtype)
 
 
 def _check_norms(x_squared_norms: Any, n: int) -> None:

@@ -3,6 +3,7 @@
 Scores are laid out centres by rows, so that every reduction runs along whole vectors of rows.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def _label_digits(k: int) -> np.ndarray:
 
     Its product with a column of zeros and ones counts the ones, and spells the place of a single one.
     """
-    digits = -(-max(k - 1, 1).bit_length() // _DIGIT_BITS)
+    digits = math.ceil(max(k - 1, 1).bit_length() / _DIGIT_BITS)
     shifts = _DIGIT_BITS * np.arange(digits)[::-1]
     spelled = (np.arange(k) >> shifts[:, None]) % 2**_DIGIT_BITS
     return np.vstack([np.ones(k), spelled]).astype(np.float32)
