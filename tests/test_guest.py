@@ -193,6 +193,7 @@ def test_a_fit_works_as_python_exits_and_does_not_hold_it_up(launch, printed):
 
 
 @posix_only
+@pytest.mark.slow
 def test_ctrl_c_ends_a_fit_in_the_middle_of_a_pass(kernels):
     code = f"""
         import signal, threading
@@ -275,6 +276,7 @@ def peak_memory(run):
 
 @pytest.mark.filterwarnings("ignore::xkmeans.ConvergenceWarning")
 @pytest.mark.parametrize(("order", "metric"), [("C", "euclidean"), ("F", "euclidean"), ("C", "cosine")])
+@pytest.mark.slow
 def test_the_input_is_not_copied(kernels, order, metric):
     X = np.asarray(np.random.default_rng(0).random((600_000, 32), np.float32), order=order)
     _, peak = peak_memory(lambda: xkmeans.kmeans(X, 20, init=X[:20], max_iter=2, metric=metric, kernels=kernels))

@@ -24,11 +24,9 @@ def result_of(outcome: Outcome) -> Clustering:
     partition, descent = outcome.partition, outcome.descent
     rows, xp = partition.rows, partition.device.xp
     output, reported = rows.output_device, rows.metric.reported
-    centers = partition.device.put(partition.centers, getattr(xp, rows.dtype.__name__))
+    centers = xp.asarray(partition.centers, copy=True)  # The user may change them, and lazy labels must not see it.
     return Clustering(
-        centers=output.put(
-            xp.asarray(centers, copy=True)
-        ),  # The user may change them, and lazy labels must not see it.
+        centers=output.put(partition.device.put(centers, getattr(xp, rows.dtype.__name__))),
         labels=partition.labels(),
         inertia=reported(outcome.cost),
         sizes=output.put(xp.astype(partition.sums.sizes(), xp.int64), output.index_dtype),
