@@ -2,7 +2,7 @@
 
     python tests/compile_for_cards.py             # two variants, on one card each
     python tests/compile_for_cards.py --spread    # those for an H100, and every variant on one card or another
-    python tests/compile_for_cards.py --spread 6  # the same with every sixth variant, which still takes in all cards
+    python tests/compile_for_cards.py --spread 13  # the same with every 13th variant
     python tests/compile_for_cards.py --all       # every variant that dispatch can choose, on every card
     python tests/compile_for_cards.py --all 89    # the same on one of them
 

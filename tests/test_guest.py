@@ -118,8 +118,8 @@ def test_a_numba_whose_internals_have_changed_gives_way_to_the_portable_kernels(
 @pytest.mark.parametrize("processor", ["haswell", "generic"])
 def test_narrower_processors_give_the_same_bits(processor):
     pytest.importorskip("numba")
-    if processor == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):
-        pytest.skip("this processor has no AVX2")
+    if processor == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX512BW"):
+        pytest.skip("this processor is no wider, so the other tests take this shape or cannot")
     code = """
         for d, k, dtype, order in [(3, 20, "f4", "C"), (41, 70, "f4", "C"), (101, 29, "u1", "C"), (10, 13, "f8", "F")]:
             X = (np.random.default_rng(d).random((3001, d)) * 255).astype(dtype, order)
