@@ -29,9 +29,11 @@ REQUIRED = set(os.environ.get("XKMEANS_TEST_BACKENDS", "").replace("-", "_").rep
 TUNED = ("numpy", "cupy") if gpus.REAL else ("numpy",)
 
 # Besides those that are marked so, these tests are slow: files that take minutes in Triton's interpreter, and cases
-# that compile the Numba kernels for a metric or a layout of their own.
+# that compile for themselves: JAX's, and the tuned kernels for a metric or a layout of their own.
 INTERPRETED = {"test_gpu_counts.py", "test_gpu_descents.py", "test_gpu_dispatch.py", "test_gpu_kernels.py"}
-RARE_VARIANTS = re.compile(r"numba-minkowski|tuned.*(minkowski|1\.3|strided)|read_in_place\[manhattan")
+RARE_VARIANTS = re.compile(
+    r"jax|(numba|triton)-(manhattan|minkowski)|tuned.*(minkowski|1\.3|strided)|read_in_place\[manhattan"
+)
 
 
 @dataclass(frozen=True)

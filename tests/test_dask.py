@@ -164,6 +164,7 @@ def test_a_task_leaves_its_inputs_as_they_were(kernels):
     assert pickle.dumps(deepcopy(held)) == pickle.dumps(deepcopy(before))
 
 
+@pytest.mark.slow
 class TestWorkerProcesses:
     @pytest.fixture(scope="class")
     @staticmethod
