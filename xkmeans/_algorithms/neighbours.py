@@ -4,13 +4,13 @@ They are reference costs, and NumPy's `bincount` adds them in row order, so deci
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from xkmeans._algorithms.partition import Partition
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._core.device import Array, to_host
+from xkmeans._core.guest import cached_property
 from xkmeans._data.memory import MemoryRows
 from xkmeans._kernels.records import Query
 

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +21,7 @@ from xkmeans._api.fitting import complaint, progress_bar, result_of
 from xkmeans._api.result import Clustering, ConvergenceWarning
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import to_host
+from xkmeans._core.guest import cached_property
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import Engine

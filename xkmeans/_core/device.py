@@ -4,12 +4,12 @@ import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
+from xkmeans._core.guest import cached_property
 from xkmeans._core.quirks import cupy_cast, cupy_upload
 
 Array: TypeAlias = Any  # The Array API has no static type.

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 from xkmeans._core.checks import check_choice
 from xkmeans._core.device import Array
 from xkmeans._core.exact_sums import add_columns, square_root
+from xkmeans._core.guest import cached_property
 from xkmeans._core.option_names import option_name, option_set_to
 
 _POWERS = {"euclidean": 2.0, "manhattan": 1.0, "minkowski": None, "cosine": 2.0}

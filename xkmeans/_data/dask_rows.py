@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 from weakref import WeakSet
@@ -15,6 +14,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, device_of, to_host
+from xkmeans._core.guest import cached_property
 from xkmeans._core.inputs import Columns, Matrix, as_matrix, check_shape, match_columns, refuse_sparse
 from xkmeans._core.metrics import Metric
 from xkmeans._data import dask_tasks as tasks
@@ -65,12 +65,12 @@ class DaskRows(Rows):
         self._states: WeakSet[_HeldStates] = WeakSet()
 
     @cached_property
-    def n(self) -> int:  # type: ignore[override]
+    def n(self) -> int:
         check_shape((sum(self._lengths), self.d), "X")
         return sum(self._lengths)
 
     @cached_property
-    def survey(self) -> Survey:  # type: ignore[override]
+    def survey(self) -> Survey:
         calls = ((tasks.survey, self._setup, each.chunks, each.weights, each.starts) for each in self._groups)
         self._surveyed, results = self._runner.step(calls)
         surveys = self._in_order(results)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device
+from xkmeans._core.guest import cached_property
 from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import for_caller, option_set_to

@@ -7,13 +7,13 @@ passes, first the labels and bounds and then the decoded rows; what does not fit
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, slices, to_host
+from xkmeans._core.guest import cached_property
 from xkmeans._data.budget import Store
 from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.sources import ArraySource, Source, column_names, even_blocks, float_type
@@ -67,7 +67,7 @@ class StreamedRows(Rows):
         self._factors = _RowVector(self, np.float64)
 
     @cached_property
-    def survey(self) -> Survey:  # type: ignore[override]
+    def survey(self) -> Survey:
         """Only a fit asks for this. As more passes follow, the rows that it decodes are kept, if there is room."""
         decoded = self._room_for_decoded_rows()
         surveys, resident = [], []

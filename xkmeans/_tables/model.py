@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from xkmeans._api.model_file import write_model
+from xkmeans._core.guest import cached_property
 from xkmeans._data.budget import memory_budget
 from xkmeans._tables.labelling import Labelling
 from xkmeans._tables.read.names import unused_name

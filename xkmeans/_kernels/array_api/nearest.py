@@ -1,9 +1,8 @@
 """Exact nearest centres: a float32 screen settles most rows, and the reference cost decides the rest."""
 
-from functools import cached_property
-
 from xkmeans._core.blocks import Block, RowIndex
 from xkmeans._core.device import HOST, Array, Device, length, slices, to_host
+from xkmeans._core.guest import cached_property
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.array_api.scores import Scorer, matmul_unit
 from xkmeans._kernels.records import Query

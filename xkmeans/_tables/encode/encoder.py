@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from xkmeans._core.guest import cached_property
 from xkmeans._core.option_names import option_set_to
 from xkmeans._tables.encode.scan import ScannedTable
 from xkmeans._tables.read.table import Table

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xkmeans._api.choose_k import Choice
 from xkmeans._api.result import Clustering
+from xkmeans._core.guest import cached_property
 from xkmeans._tables.encode.encoder import Encoder
 from xkmeans._tables.report.profile import ClusterProfile
 from xkmeans._tables.report.sample import RowSample
