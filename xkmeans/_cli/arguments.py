@@ -65,6 +65,7 @@ def parser() -> argparse.ArgumentParser:
     _add_fit_command(commands)
     _add_predict_command(commands)
     _add_info_command(commands)
+    _add_warm_command(commands)
     return top
 
 
@@ -109,6 +110,14 @@ def _add_info_command(commands: Any) -> None:
     about = "Say what can run on this machine, and why the rest cannot."
     info = commands.add_parser("info", help=about, description=about)
     info.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _add_warm_command(commands: Any) -> None:
+    about = "Compile the tuned kernels now, as in a Dockerfile, so that the first fit has them."
+    warm = commands.add_parser("warm", help=about, description=about)
+    warm.add_argument("--metric", nargs="+", choices=METRICS, help="only for these (default: all but minkowski)")
+    warm.add_argument("-p", "--p", type=float, default=2, help="the power of the minkowski distance")
+    warm.add_argument("-q", "--quiet", action="store_true", help="print nothing")
 
 
 def _add_outputs(command: argparse.ArgumentParser) -> Any:

@@ -1,7 +1,8 @@
 """Checks of single arguments, with messages that name them."""
 
+import difflib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -32,6 +33,15 @@ def check_amount(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, (float, Real)) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{_subject(name)} must be a finite number of at least 0, got {value!r}.")
     return float(value)
+
+
+def check_options(function: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that a public function does not take, before Python names an inner one in its place."""
+    for name in given:
+        if name not in known:
+            similar = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {similar[0]!r}?" if similar else f"It takes {', '.join(known)}."
+            raise TypeError(f"{function} has no option {name!r}. {hint}")
 
 
 def _subject(name: str) -> str:
