@@ -22,7 +22,9 @@ from sklearn import cluster, metrics
 import xkmeans
 from bench.measure import duration, markdown, side_by_side, write
 from bench.tables import clustered, noise, start_for
-from xkmeans._kernels.dispatch import default_threads
+from xkmeans._core.machine import default_threads
+from xkmeans._kernels import readiness
+from xkmeans._kernels.numba.variants import FIT, CpuVariant
 
 WHOLE = "all of it on one thread"
 
@@ -148,7 +150,7 @@ def threads():
 
 def serial_share():
     """The time of a one-thread fit, against the part of it outside the kernels, which more threads cannot shorten."""
-    from xkmeans._kernels.numba import compiling, descent, pool
+    from xkmeans._kernels.numba import descent, pool
 
     shared = []
 
@@ -169,10 +171,11 @@ def serial_share():
     for name, fit in fits.items():
         fit()
         shared.clear()
-        steps = {descent.take_steps: timed(compiling.entry_points()[descent.take_steps])}
+        entries = readiness.loaded[CpuVariant.of(FIT, X, 2.0)]
+        steps = {descent.take_steps: timed(entries[descent.take_steps])}
         with (
             mock.patch.object(pool.ThreadPool, "run", timed(pool.ThreadPool.run)),
-            mock.patch.dict(compiling.entry_points(), steps),
+            mock.patch.dict(entries, steps),
         ):
             whole = timeit(fit, number=1)
         yield f"serial part of {name}, 10,000,000 x 16, k=100", whole - sum(shared), WHOLE, whole

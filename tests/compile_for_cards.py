@@ -16,22 +16,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from types import SimpleNamespace
-from unittest import mock
 
-import numpy as np
 import triton
 
-from xkmeans._core.blocks import Block
-from xkmeans._core.device import HOST
-from xkmeans._core.metrics import Metric
 from xkmeans._kernels import cuda
-from xkmeans._kernels.pivots import Pivots
-from xkmeans._kernels.poisson import PoissonSample
-from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPlan, StepsTaken, SumLayout
-from xkmeans._kernels.triton import steps
-from xkmeans._kernels.triton.card import Card, parameters
-from xkmeans._kernels.triton.kernels import TritonKernels
+from xkmeans._kernels.triton.card import parameters
+from xkmeans._kernels.triton.offline import AbsentCard, compile_variant
+from xkmeans._kernels.triton.tiles import Variant
 
 SHARED = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
 MATRIX_INSTRUCTIONS = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
@@ -43,52 +34,21 @@ TUNED = [(90, "f4", True, 2, d) for d in (16, 32, 64, 128, 256)]
 SPREAD = [([*SHARED][(at + at // len(SHAPES)) % len(SHARED)], *variant) for at, variant in enumerate(VARIANTS)]
 
 
-class Uninstalled(Card):
-    """It notes each kernel that it compiles, with its constants, and its launches do nothing."""
+class NotingCard(AbsentCard):
+    """It compiles each kernel afresh, and notes it with its constants."""
 
     def __init__(self, specs):
         super().__init__(specs)
         self.compiled = []
 
-    def attach(self, device):
-        pass
-
-    def load(self, binary):
-        return SimpleNamespace(resident=1, starter=lambda *_: lambda: None)
+    def _from_cache(self, key, compile_it):
+        return compile_it()
 
     def _compile(self, kernel, arguments, passed):
         binary = super()._compile(kernel, arguments, passed)
         constants = {name: arguments[name] for name, is_constant in parameters(kernel) if is_constant}
         self.compiled.append((binary, constants))
         return binary
-
-
-def compile_variant(card, dtype, dense, p, d):
-    X = np.ones((256, d if dense else d - 1), dtype)
-    ones = np.ones(256)
-    centers = X[:2].astype(np.float64)
-    block = Block.dense(X, HOST, largest=1.0)
-    kernels = TritonKernels(Metric("minkowski", float(p)), HOST, card)
-    sums = ClusterSums.empty(SumLayout(X.shape[1], (1.5,), (1.5,)), 2)
-    with (
-        np.errstate(all="ignore"),
-        mock.patch.object(cuda, "current_stream", return_value=0),
-        mock.patch.object(kernels.launcher, "empty", lambda shape, dtype: np.zeros(shape, dtype)),
-        mock.patch.object(steps.GpuStepper, "_read_log", return_value=[[0.0] * 4]),
-    ):
-        kernels.extent(block)
-        state = AssignmentState.unassigned(block, centers)
-        kernels.assign(block, state, sums, kernels.positions(X[:2]))
-        kernels.descend(block, state, sums, StepsTaken(centers, centers), StepPlan(1))
-        labels = state.labels
-        kernels.costs(block, slice(0, 256), centers, labels)
-        kernels.closer(block, centers, ones)
-        kernels.nearest(block, Query(centers, labels, ones[:2]))
-        kernels.distances(block, centers, np.float64)
-        kernels.total(ones)
-        kernels.drawn(PoissonSample(0, ones, 0.0, labels, ones, ones))
-        if p != 2:
-            kernels.pivot_stats(block, labels, Pivots(centers, centers, centers, np.ones(2)))
 
 
 def describe(specs, binary, constants):
@@ -114,11 +74,12 @@ def describe(specs, binary, constants):
 
 
 def main(cases):
-    cards = {arch: Uninstalled(cuda.Specs(f"sm_{arch}", arch, shared, 100)) for arch, shared in SHARED.items()}
+    cards = {arch: NotingCard(cuda.Specs(f"sm_{arch}", arch, shared, 100)) for arch, shared in SHARED.items()}
     failed = False
     for arch, *variant in cases:
         card = cards[arch]
-        compile_variant(card, *variant)
+        dtype, dense, p, d = variant
+        compile_variant(card, Variant.of(dtype == "f4", p, d, dense))
         while card.compiled:
             report = {"arch": arch, "variant": variant} | describe(card.specs, *card.compiled.pop(0))
             failed |= bool(report["faults"])

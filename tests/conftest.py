@@ -17,6 +17,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from xkmeans._kernels.urgency import Urgency
+
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -75,10 +77,11 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session", autouse=True)
 def kernels_by_choice_alone():
-    """Which kernels a test runs must not depend on what is in Numba's cache, nor its threads on the clock."""
+    """Which kernels a test runs must not depend on what is in the cache, nor its threads on the clock."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("xkmeans._kernels.readiness.is_ready", lambda variant: True)
+        patch.setenv("XKMEANS_BACKGROUND_COMPILE", "0")
         if find_spec("numba"):
+            patch.setattr("xkmeans._kernels.dispatch.Urgency", lambda work, waits: Urgency(work, waits=True))
             patch.setattr("xkmeans._kernels.numba.pool._WORK_SECONDS_TO_START", 0)
         yield
 

@@ -101,6 +101,9 @@ class InterpretedCard(Card):
     def attach(self, device):
         pass
 
+    def has_compiled(self, variant):
+        return True
+
     def most_programs(self, kernel, arguments):
         return 2
 

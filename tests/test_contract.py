@@ -86,7 +86,7 @@ class KernelSet:
     @contextmanager
     def open(self, X, metric=EUCLIDEAN, weights=None):
         engine = Engine(kernels="portable" if self.name == "portable" else "tuned", n_threads=2)
-        with closing(engine.kernels_for(X, self.device, metric, 0)) as kernels:
+        with closing(engine.kernels_for(self.device, metric, 0)) as kernels:
             assert kernels.name == self.name
             placed = None if weights is None else self.device.put(weights)
             block, survey = survey_block(kernels, Block.dense(self.device.put(X), self.device, placed))

@@ -44,7 +44,7 @@ def surveyed(kernels, device, X, weights=None):
 
 
 def tuned(device, metric=EUCLIDEAN):
-    return closing(Engine(**ON_GPU).kernels_for(None, device, metric, 0))
+    return closing(Engine(**ON_GPU).kernels_for(device, metric, 0))
 
 
 def passes(kernels, device, X, path, weights=None):
@@ -183,7 +183,7 @@ def test_gaps_are_lower_bounds(gpu, d, outlier):
         block, layout = surveyed(kernels, gpu, X)
         state = AssignmentState.unassigned(block, centers)
         kernels.assign(block, state, ClusterSums.empty(layout, 7, gpu), gpu.put(centers))
-    distances = np.sort(oracle.costs(X[1:], centers)) ** 0.5 * state.plan.scale
+    distances = np.sort(oracle.costs(X[1:], centers)) ** 0.5 * state.screen.scale
     shares = to_host(state.gaps)[1:] / (distances[:, 1] - distances[:, 0])
     assert 0.9 < np.median(shares) <= shares.max() <= 1
 

@@ -17,7 +17,7 @@ import pytest
 
 import oracle
 import xkmeans
-from xkmeans._kernels.dispatch import default_threads
+from xkmeans._core.machine import default_threads
 
 PRELUDE = "import sys, warnings, numpy as np, xkmeans\nX = np.random.default_rng(0).normal(size=(200, 2))\n"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")

@@ -11,7 +11,9 @@ from xkmeans._algorithms.lloyd import Limits, descend
 from xkmeans._algorithms.partition import Partition
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_in_memory, open_rows
+from xkmeans._kernels import readiness
 from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.numba.variants import FIT, CpuVariant
 from xkmeans._kernels.records import Query, StepPlan
 
 
@@ -46,13 +48,14 @@ def test_partitions_of_one_table_leave_each_other_alone(kernels):
 @pytest.mark.parametrize(("d", "k"), [(2, 5), (3, 40), (40, 200)])
 def test_a_descent_returns_to_python_only_for_a_decision(d, k, monkeypatch):
     pytest.importorskip("numba")
-    from xkmeans._kernels.numba import compiling, descent
+    from xkmeans._kernels.numba import descent
 
     X, calls = np.random.default_rng(0).normal(size=(8000, d)), []
     options = {"init": X[:k], "tol": 0, "n_threads": 1}
     wanted = xkmeans.kmeans(X, k, kernels="tuned", **options)
-    take_steps = compiling.entry_points()[descent.take_steps]
-    monkeypatch.setitem(compiling.entry_points(), descent.take_steps, lambda *a: calls.append(1) or take_steps(*a))
+    entries = readiness.loaded[CpuVariant.of(FIT, X, 2.0)]
+    take_steps = entries[descent.take_steps]
+    monkeypatch.setitem(entries, descent.take_steps, lambda *a: calls.append(1) or take_steps(*a))
     assert xkmeans.kmeans(X, k, kernels="tuned", **options).n_iter == wanted.n_iter > 15
     assert 2 <= len(calls) <= 4 + wanted.n_iter // 16
 
@@ -64,7 +67,7 @@ def test_a_descent_that_pauses_at_once_leaves_no_call_announced():
 
     X = oracle.blobs(100, 2, 3)
     with opened(X, "tuned") as rows:
-        partition, pool = Partition(rows, X[:3]), rows.kernels.pool
+        partition, pool = Partition(rows, X[:3]), rows.kernels.tuned.pool
         pool.expect(threads=2, work=0)
         assert partition.take_steps(StepPlan(5, least_shift=1e99), None).gains == ()
         assert pool.job[THREADS] == 1
@@ -80,7 +83,7 @@ def test_centres_that_stand_still_can_still_win_and_lose_rows(trait, p):
             centers, restless = partition.centers.copy(), [*range(12), 12 + step]
             centers[restless] += 0.2 * rng.normal(size=(13, 40))
             partition.move_to(centers)
-            resumed += rows.kernels.stepper.tactics["uses_cache"][0]
+            resumed += rows.kernels.tuned.stepper.tactics["uses_cache"][0]
             np.testing.assert_array_equal(partition.row_labels, oracle.nearest(X, partition.centers, "minkowski", p))
     assert resumed > 10
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from xkmeans._kernels import cuda
-from xkmeans._kernels.dispatch import default_threads
+from xkmeans._core.machine import default_threads
+from xkmeans._kernels import cuda, readiness
 from xkmeans._kernels.triton import availability
 
 
@@ -30,10 +30,9 @@ def _version(library: str) -> str:
 
 
 def _numba() -> Status:
-    try:
-        return Status(True, f"{_version('Numba')}, {default_threads()} threads")
-    except ImportError as error:
-        return Status(False, f"Numba cannot be imported ({cuda.brief(error)}), so the CPU runs the portable kernels.")
+    if obstacle := readiness.obstacle():
+        return Status(False, f"Numba cannot be used ({obstacle}), so the CPU runs the portable kernels.")
+    return Status(True, f"{_version('Numba')}, {default_threads()} threads")
 
 
 def _cupy() -> Status:

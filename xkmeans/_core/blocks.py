@@ -30,7 +30,7 @@ class StorageType(NamedTuple):
 STORAGE_TYPES = (
     StorageType("float32", fits_float32=True),
     StorageType("float64", fits_float32=False),
-    StorageType("uint8", fits_float32=True),  # for the Numba kernels alone, and only in row-major order
+    StorageType("uint8", fits_float32=True),  # in main memory alone, and only in row-major order
 )
 
 

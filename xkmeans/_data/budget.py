@@ -8,20 +8,20 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from xkmeans._core.machine import container_memory
 from xkmeans._core.option_names import option_name
 
 LEAST_BUDGET = 64 << 10  # A smaller number is more likely meant as megabytes than as bytes.
 _DEFAULT_SHARE = 4  # One part in this many: the rest is for the user's own data, and for other programs.
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d{1,2})?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _PREFIX_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Places in Linux's /proc/self/statm, which counts this process's pages.
 _ALL_PAGES = 0
 _DATA_PAGES = 5
@@ -65,9 +65,7 @@ def _usable_memory() -> int:
         soft_limit, _ = resource.getrlimit(kind)
         # These count what is merely reserved, and Arrow's allocator reserves a gibibyte.
         limits.append(soft_limit - _pages_in_use(place) * resource.getpagesize())
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+    limits += container_memory()
     return min(limit for limit in limits if limit > 0)  # "No limit" is -1.
 
 

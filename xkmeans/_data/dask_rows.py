@@ -56,9 +56,9 @@ class DaskRows(Rows):
         work = work_of(guessed_rows, self.d, comparisons)
         self.engine = engine.for_chunks()
         self.device = self.engine.place(example.values, work)
-        self.kernels = self.engine.kernels_for(example.values, self.device, metric, work)
+        self.kernels = self.engine.kernels_for(self.device, metric, work)
         threads = self._runner.threads(self._table.npartitions)
-        self._setup = tasks.Setup(metric, self.engine.for_tasks(self.device, self.kernels, threads), self.columns)
+        self._setup = tasks.Setup(metric, self.engine.for_tasks(self.device, threads), self.columns, work)
 
         self._surveyed: list[Any] = []  # for each group, the result of its survey, held where it was made
         self._largest = 0.0

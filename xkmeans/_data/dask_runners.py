@@ -10,7 +10,7 @@ from typing import Any
 import dask
 from dask.base import get_scheduler
 
-from xkmeans._kernels.dispatch import default_threads
+from xkmeans._core.machine import default_threads
 
 GROUP_BYTES = 1 << 28  # A task's chunks are all in memory at once.
 

@@ -26,16 +26,17 @@ Updated: TypeAlias = tuple[list[AssignmentState], list[ClusterSums]]
 
 @dataclass(frozen=True)
 class Setup:
-    """What every task of a call must agree on. Whatever kernels the engine allows can read each other's states."""
+    """What every task of a call must agree on."""
 
     metric: Metric
     engine: Engine
     columns: Columns | None
+    work: float  # of the whole call
 
     @contextmanager
     def kernels(self, chunk: Any) -> Iterator[Kernels]:
         values = as_matrix(chunk).values
-        with closing(self.engine.kernels_for(values, self._place(values), self.metric, 0)) as kernels:
+        with closing(self.engine.kernels_for(self._place(values), self.metric, self.work)) as kernels:
             yield kernels
 
     def unchecked_block(self, chunk: Any, weights: Any, start: int) -> Block:

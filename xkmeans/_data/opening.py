@@ -100,10 +100,10 @@ def _hold(
 ) -> MemoryRows:
     """The whole table on `device`. `X` is what the user passed, to which a series of weights is matched."""
     work = _work_on(matrix, comparisons)
-    kernels = engine.kernels_for(matrix.values, device, metric, work)  # This makes the array's GPU the current one.
+    kernels = engine.kernels_for(device, metric, work)  # This makes the array's GPU the current one.
     try:
         weights = as_weights(weights, X, matrix.values.shape[0], device.compute_device)
-        matrix = matrix if kernels.name == "numba" else matrix.in_floats()
+        matrix = matrix if device is HOST else matrix.in_floats()
         return MemoryRows(matrix, engine, device, kernels, weights, name)
     except BaseException as error:
         kernels.close()
@@ -129,6 +129,5 @@ def _stream(
     device = engine.place(outline, work)
     may_stay = engine.memory is None and output_device is None
     route = Route.plan(device, source.n, row_bytes(source), block_rows(source, device, budget), may_stay)
-    example = next(source.blocks(route.block_rows)) if isinstance(source, ArraySource) else outline[:1].copy()
-    kernels = engine.kernels_for(example, route.device, metric, work)
+    kernels = engine.kernels_for(route.device, metric, work)
     return StreamedRows(source, route, engine, kernels, weights, budget, output_device or HOST)

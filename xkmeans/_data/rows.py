@@ -21,6 +21,8 @@ from xkmeans._kernels.records import AssignmentState, ClusterSums, SumLayout
 
 T = TypeVar("T")
 
+_SAMPLE_PASSES = 40  # about what seeding and a short search take. It only sizes the job.
+
 
 class BlockStates(ABC):
     """A state for each block of a table, kept wherever the block is. Whoever asked for them owns them, and any number
@@ -95,11 +97,11 @@ class Rows(ABC):
 
     def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:
         """The device and the kernels for a copy of `n` of the rows, that will meet `k` centres many times."""
-        if not self.engine.sample_goes_to_host(self.device, work_of(n, self.d, k)):
+        work = work_of(n, self.d, k)
+        if not self.engine.sample_goes_to_host(self.device, work):
             return self.device, self.kernels
         if self._host_kernels is None:
-            outline = np.broadcast_to(self.dtype(0), (n, self.d))
-            self._host_kernels = self.engine.kernels_for_sample(outline, self.metric)
+            self._host_kernels = self.engine.kernels_for_sample(self.metric, _SAMPLE_PASSES * work)
         return HOST, self._host_kernels
 
     def __enter__(self) -> Self:

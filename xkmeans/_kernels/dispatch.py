@@ -1,27 +1,21 @@
 """The one place that decides where a call computes, and with which kernels."""
 
-import os
 import sys
-import time
-import warnings
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, ClassVar
-
-import numpy as np
+from typing import ClassVar
 
 from xkmeans._core.checks import check_choice, check_count
-from xkmeans._core.device import HOST, Array, Device, device_of, to_host
+from xkmeans._core.device import HOST, Array, Device, device_of
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import option_set_to
-from xkmeans._kernels import cuda, readiness
+from xkmeans._kernels import cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.cpu import CpuKernels
 from xkmeans._kernels.triton import availability
+from xkmeans._kernels.urgency import Urgency
 
-# Work is counted in multiply-adds. A call on few cells, with little work, does not wait for a compile, until such
-# calls have spent _PATIENCE seconds in the portable kernels. Results are the same either way.
-_FEW_CELLS, _LITTLE_WORK, _PATIENCE = 1 << 18, 3e9, 2.0
+# Work is counted in multiply-adds.
 # What a CPU does while CUDA starts, while a small job waits for its launches, and while a byte goes to the GPU.
 _GPU_START, _GPU_CALL, _GPU_BYTE = 2e11, 5e9, 30
 _SMALL_PASS = 2e8  # A CPU is through a pass of this much work before a GPU's has been set up, launched and read.
@@ -31,7 +25,6 @@ _TEMPORARY_COPIES = 8  # of a table that is smaller than a slab
 _LEAST_BLOCK_ON_GPU = 64  # rows. A GPU without room for these is full.
 _CHOOSING_COLUMNS = 16  # Choosing the least of a row's costs is worth this many columns more.
 EXACT_COMPARISON = 4  # A float64 distance takes as long as this many screened comparisons.
-_PATIENT_CALLS = 20  # However quick they are, this many calls are a loop, which will go on.
 
 
 @dataclass(frozen=True)
@@ -70,51 +63,32 @@ class Engine:
         """For a Dask table. A GPU here says nothing of the workers', so under "auto" each chunk stays where it is."""
         return replace(self, backend=None) if self.backend == "auto" else self
 
-    def for_tasks(self, device: Device, kernels: Kernels, threads: int) -> "Engine":
-        """For each Dask task of a call that chose this device and these kernels, as all must read the same states.
-
-        Numba's states are its own, so no task may stand in for it. Triton's are the portable ones, so any may.
-        """
+    def for_tasks(self, device: Device, threads: int) -> "Engine":
+        """For each Dask task of a call that chose this device. All kernel sets can read one another's states."""
         backend = device.name if device.name in ("numpy", "cupy") else None
-        choice = {"portable": "portable", "numba": "tuned", "triton": self.kernels}[kernels.name]
-        return Engine(backend, choice, self.n_threads or threads)
+        return Engine(backend, self.kernels, self.n_threads or threads)
 
     def sample_goes_to_host(self, device: Device, work: float) -> bool:
         """Whether to take a sample of a table in `device` to the host, if one pass over it is this much work."""
         return device.on_accelerator and self.kernels != "portable" and work < _SMALL_PASS
 
-    def kernels_for_sample(self, outline: np.ndarray, metric: Metric) -> Kernels:
-        """The host's kernels for a row-major sample of this shape and dtype, whatever the table's own are."""
-        small = outline.size <= _FEW_CELLS
-        return replace(self, kernels="auto")._numba_kernels(outline[:1].copy(), metric, small)
+    def kernels_for_sample(self, metric: Metric, work: float) -> Kernels:
+        """The host's kernels, whatever the table's own are."""
+        return replace(self, kernels="auto").kernels_for(HOST, metric, work)
 
-    def kernels_for(self, X: Array, device: Device, metric: Metric, work: float) -> Kernels:
-        """The kernels for rows like `X`, once they are in `device`. On a GPU they keep it current until closed."""
+    def kernels_for(self, device: Device, metric: Metric, work: float) -> Kernels:
+        """The kernels for rows in `device`. On a GPU they keep it current until closed."""
         if cuda.is_cuda(device):
-            return availability.open_kernels(metric, device, self.kernels)
+            return availability.open_kernels(metric, device, self.kernels, self._urgency(work))
         if self.kernels != "portable" and device is HOST:
-            small = X.shape[0] * X.shape[1] <= _FEW_CELLS and work < _LITTLE_WORK
-            return self._numba_kernels(X, metric, small)
+            return CpuKernels(metric, self.n_threads, self._urgency(work))
         if self.kernels == "tuned":
             other = option_set_to("kernels", "auto")
             raise ValueError(f"There are no tuned kernels for {device.name} arrays on {device.handle}; use {other}.")
         return ArrayApiKernels(metric, device)
 
-    def _numba_kernels(self, X: Array, metric: Metric, small: bool) -> Kernels:
-        device = device_of(X)
-        dtype = np.float32 if X.dtype == device.xp.float32 else np.float64
-        X = to_host(X) if device.on_cpu else np.empty((1, 1), dtype)  # One cell stands for the row-major copy to come.
-        layout = "C" if X.flags.c_contiguous else "F" if X.flags.f_contiguous else "A"
-        variant = f"f{X.itemsize}{layout}{metric.p:g}"
-        can_wait = self.kernels == "auto" and small and _StandIn.seconds < _PATIENCE
-        if can_wait and not readiness.is_ready(variant):
-            return _StandIn(metric)
-        module = _import_numba_kernels(required=self.kernels == "tuned")
-        if module is None:
-            return ArrayApiKernels(metric, HOST)
-        kernels: Kernels = module.NumbaKernels(metric, self.n_threads or default_threads())
-        readiness.note_ready(variant, module.cache_folder())
-        return kernels
+    def _urgency(self, work: float) -> Urgency:
+        return Urgency(work, waits=self.kernels == "tuned")
 
 
 @dataclass(frozen=True)
@@ -147,34 +121,6 @@ def reference_kernels(metric: Metric) -> Kernels:
     return ArrayApiKernels(metric, HOST)
 
 
-class _StandIn(ArrayApiKernels):
-    """The portable kernels in place of ones that are not compiled yet. The class adds up the time that they take."""
-
-    seconds = 0.0
-
-    def __init__(self, metric: Metric) -> None:
-        super().__init__(metric, HOST)
-        self._since = time.perf_counter()
-
-    def close(self) -> None:
-        since, self._since = self._since, time.perf_counter()
-        _StandIn.seconds += max(self._since - since, _PATIENCE / _PATIENT_CALLS)
-
-
-@cache
-def _import_numba_kernels(required: bool) -> Any:
-    try:
-        from xkmeans._kernels.numba import kernels
-    except ImportError as error:
-        if required:
-            raise ValueError(
-                f"{option_set_to('kernels', 'tuned')} needs Numba, which cannot be imported: {error}"
-            ) from error
-        warnings.warn(f"Numba cannot be imported ({error}), so the slower portable kernels run.", stacklevel=2)
-        return None
-    return kernels
-
-
 def work_of(n: int, d: int, comparisons: float) -> float:
     """The multiply-adds of a call that compares each row with `comparisons` centres."""
     return n * (d + _CHOOSING_COLUMNS) * comparisons
@@ -197,10 +143,3 @@ def fits_gpu(n_bytes: int, n_rows: int = 0) -> bool:
     """Whether CuPy's current device has room for a table of this size and for the work on it. CuPy must work."""
     scratch = _GPU_ROW_BYTES * n_rows + min(_GPU_SCRATCH, _TEMPORARY_COPIES * n_bytes)
     return n_bytes + scratch <= cuda.free_bytes()
-
-
-def default_threads() -> int:
-    """The cores that this process may run on, or OMP_NUM_THREADS if that is fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores

@@ -12,12 +12,12 @@ import numpy as np
 
 from xkmeans._core.device import to_host
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.records import DRIFT, AssignmentState
+from xkmeans._kernels.records import DRIFT, RADIUS, TOP, AssignmentState
+from xkmeans._kernels.screen import LEAST_TERM
 
 # Enough to make a few float32 roundings one-sided.
 ROUND_UP = 1 + 2.0**-20
 ROUND_DOWN = 1 - 2.0**-20
-LEAST_TERM = 2.0**-1000  # A column's allowance for float64 underflow, in the cost of a centre's shift.
 
 # After a huge shift, the drift swamps every gap in float32 and all rows are scanned, however little moves next. So a
 # full scan clears a drift that has grown to many times its latest increase: soon if that scan is nearly free.
@@ -41,7 +41,8 @@ def stale_ratio(scanned_share: float) -> float:
 @np.errstate(over="ignore")  # A limit that overflows has every row scanned, as it should.
 def add_drift(state: AssignmentState, centers: np.ndarray, metric: Metric) -> Thresholds:
     """Record in `state` that its centres have shifted to these. It is k numbers, and so work for the host."""
-    differences = (centers - to_host(state.centers)) * state.plan.scale
+    assert state.screen is not None
+    differences = (centers - to_host(state.centers)) * state.screen.scale
     underflow = metric.root(centers.shape[1] * LEAST_TERM)
     shifts = metric.root(metric.term(differences).sum(axis=1)) * ROUND_UP + underflow
     second, largest = np.sort(np.append(shifts, 0))[-2:]
@@ -52,6 +53,7 @@ def add_drift(state: AssignmentState, centers: np.ndarray, metric: Metric) -> Th
     drift = state.clusters[:, DRIFT] + increase
     is_stale = drift > stale_ratio(state.scanned_share) * increase
     state.clusters[:, DRIFT] = np.where(is_stale, 0, drift)
+    state.clusters[:, [RADIUS, TOP]] = np.inf
 
     limits = np.where(is_stale, np.inf, drift * ROUND_UP)
     limits = np.append(np.inf, limits)  # for the label -1

@@ -74,11 +74,11 @@ def assign_rows(scanner: Scanner, block: Block, state: AssignmentState, sums: Cl
     """The assignment step: scan the rows whose label may have changed, and move those whose label has."""
     device, centers = block.compute_device, to_host(centers)
     xp = device.xp
-    is_first = state.plan is None
+    is_first = state.screen is None
     if is_first:
-        state.plan = plan_screen(block, centers, scanner.metric)
+        state.screen = plan_screen(block, centers, scanner.metric)
     limits, bases = map(device.put, add_drift(state, centers, scanner.metric))
-    scan = scanner.prepare(block, Query(centers), state.plan)
+    scan = scanner.prepare(block, Query(centers), state.screen)
     transfer = Transfer(block, scanner.metric, sums)
     scanned = 0
     for slab in device.slabs(block.n):

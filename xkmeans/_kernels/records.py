@@ -1,20 +1,24 @@
 """The records that all kernel sets take and return."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, aligned_zeros, device_of, round_up
+from xkmeans._kernels.screen import Screen
 
 SUM_LANES = 8  # Each limb of a cluster's sums is padded to a multiple of this, for whole SIMD stores.
 
+_BRIEF_STEPS = 4  # The step after each pause is judged, which takes a small table a little longer.
+
 # The columns of `AssignmentState.clusters`.
 DRIFT = 0  # how much the moves of the centres have taken off the gaps of the cluster's rows, in total
-RADIUS = 1  # No row is further from the centre. Only the Numba kernels keep this up, and the next.
+RADIUS = 1  # No row is further from the centre. Only the Numba kernels keep this and the next below infinity.
 TOP = 2  # No row has a larger stored gap.
 CLUSTER_FACTS = 3
 
@@ -49,7 +53,8 @@ class AssignmentState:
     clusters: Array  # float64, (k, CLUSTER_FACTS)
     centers: Array  # those of the last pass
     scanned_share: float = 1.0  # the scans of the last pass, for each row
-    plan: Any = None  # the kernel set's own, from the first pass on. It can be pickled, and `copy` duplicates it.
+    screen: Screen | None = None  # from the first pass on
+    tactics: np.ndarray | None = None  # what the Numba kernels have learnt of the block. No result depends on it.
 
     @classmethod
     def unassigned(cls, block: Block, centers: Array) -> "AssignmentState":
@@ -65,7 +70,15 @@ class AssignmentState:
     def copy(self) -> "AssignmentState":
         """A state that passes can change without changing this one."""
         labels, gaps, clusters = map(_copied, (self.labels, self.gaps, self.clusters))
-        return AssignmentState(labels, gaps, clusters, self.centers, self.scanned_share, copy(self.plan))
+        return AssignmentState(
+            labels, gaps, clusters, self.centers, self.scanned_share, self.screen, copy(self.tactics)
+        )
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it decides what to spill to disk."""
+        return sum(
+            math.prod(each.shape) * size for each, size in ((self.labels, 4), (self.gaps, 4), (self.clusters, 8))
+        )
 
 
 def _copied(array: Array) -> Array:
@@ -161,6 +174,10 @@ class StepPlan(NamedTuple):
     momentum: float = 0.0  # the most that `nesterov_momentum` gives
     iteration: int = 0  # how many the descent has been through before these steps
     tick: Callable[[int], object] | None = None  # told of each step, with the number of rows that moved
+
+    def brief(self) -> "StepPlan":
+        """For portable kernels that stand in for tuned ones, which may be ready after these steps."""
+        return self._replace(most_steps=min(self.most_steps, _BRIEF_STEPS))
 
 
 class StepsTaken(NamedTuple):

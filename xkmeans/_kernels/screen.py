@@ -23,9 +23,9 @@ from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.metrics import Metric, power
 from xkmeans._core.quirks import LEAST_NORMAL
-from xkmeans._kernels.hamerly import LEAST_TERM
 
 UNIT = 2.0**-24  # the most by which float32 rounds, as a share
+LEAST_TERM = 2.0**-1000  # A column's allowance for float64 underflow, in a cost.
 TINY = 2.0**-100  # A column's allowance for float32 underflow, in a cost.
 _FLOAT32_SCALES = (2.0**-120, 2.0**120)  # A factor in this range is a normal float32, with room to spare.
 _TERM_BITS = 60  # No term exceeds 2^60, so a sum of very many stays far from the end of float32.
@@ -49,6 +49,10 @@ class Screen(NamedTuple):
     origin: np.ndarray  # float64
     narrow: bool  # whether float32 arithmetic can compute that
     slack: Slack
+
+    def suits(self, block: Block) -> bool:
+        """Tuned kernels scale rows in their own dtype, which float32 cannot do at the very ends of its range."""
+        return self.narrow or not block.fits_float32
 
 
 def plan_screen(block: Block, centers: Array, metric: Metric) -> Screen:

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.hamerly import LEAST_TERM, ROUND_DOWN, ROUND_UP
+from xkmeans._kernels.hamerly import ROUND_DOWN, ROUND_UP
 from xkmeans._kernels.numba.bounds import local_drift, store_center_distances
 from xkmeans._kernels.numba.compiling import MetricTag, at, called, inlined, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
@@ -17,7 +17,7 @@ from xkmeans._kernels.numba.scores import kept_share, score_tile
 from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, steps
 from xkmeans._kernels.numba.target import TILE
 from xkmeans._kernels.records import DRIFT, RADIUS, SUM_LANES, TOP
-from xkmeans._kernels.screen import TINY
+from xkmeans._kernels.screen import LEAST_TERM, TINY
 
 _LEAST_SHIFT = 2.0**-120  # keeps a shift from rounding down to zero in float32
 _SPENT = 4  # A cluster whose drift is this many times what is left of its gaps is scanned, which tightens its radius.
@@ -45,7 +45,7 @@ def _cost_at_origin(metric: Metric, scaled: Memory, row: Value) -> Value:
 def _pack_center(tag: MetricTag, center: np.ndarray, form: int, packed: PackedCenters, j: int) -> None:
     scaled, words, d = packed.scaled[j], packed.words[j], len(center)
     for column in range(d):
-        scaled[column] = center[column] * np.float64(packed.scale) - packed.origin[column]
+        scaled[column] = center[column] * packed.scale - packed.origin[column]
     norm = _cost_at_origin(tag, packed.scaled, j) + d * TINY
     packed.norms[j] = norm
     packed.floors[j] = norm * kept_share(tag, form, d)
@@ -77,7 +77,7 @@ def pack_centers(
         for j in items:
             _pack_center(tag, centers[j], form, packed, j)
             if before.size:
-                shifts[j] = _norm_between(tag, centers, before, j, np.float64(packed.scale)) * ROUND_UP + _LEAST_SHIFT
+                shifts[j] = _norm_between(tag, centers, before, j, packed.scale) * ROUND_UP + _LEAST_SHIFT
         if items.stop == k:  # The centre that pads lists is infinitely far.
             packed.scaled[k, 0] = np.inf if form == DIRECT else 0.0
             packed.floors[k] = np.inf

@@ -68,7 +68,7 @@ class _Reader:
 
 
 class _ColumnMajorReader(_Reader):
-    """Where the rows lie close together, it loads a whole run of each column and picks their cells out of that.
+    """Where columns are contiguous and the rows close together, it loads a run of each and picks their cells out.
 
     It counts in int32 *words*, so a float64 is picked as two.
     """
@@ -81,6 +81,7 @@ class _ColumnMajorReader(_Reader):
         highest = indices.fold(most)
         self.run_words = (highest - self.lowest + 1) * cell_words
         self.are_close = (self.run_words < _MOST_RUN_LOADS * LANES) & (highest + LANES < matrix.shape[0])
+        self.are_close &= matrix.strides[0].equals(1)
 
         first_words = (indices - self.lowest).to(I32) * cell_words
         wanted = len(rows) * cell_words
@@ -114,7 +115,7 @@ class _ColumnMajorReader(_Reader):
 
 
 def _reader_for(matrix: Memory, rows: list[Value]) -> _Reader:
-    if AVX2 and matrix.layout == "F":
+    if AVX2 and matrix.layout != "C":
         return _ColumnMajorReader(matrix, rows)
     return _Reader(matrix, rows)
 

@@ -1,11 +1,12 @@
 """What the passes of one call share: its threads, their scratch memory, and the last block as kernels take it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import CACHE_LINE, Array, aligned_zeros, round_up
 from xkmeans._core.metrics import Metric
-from xkmeans._kernels.numba.compiling import EntryPoints, entry_points, tag_of
 from xkmeans._kernels.numba.pool import ThreadPool
 from xkmeans._kernels.numba.records import (
     NO_CENTER_DISTANCES,
@@ -17,6 +18,7 @@ from xkmeans._kernels.numba.records import (
     TileScratch,
 )
 from xkmeans._kernels.numba.target import TILE
+from xkmeans._kernels.numba.variants import FIT, CpuVariant, Entries
 from xkmeans._kernels.records import ClusterSums
 from xkmeans._kernels.screen import Screen, plan_screen
 
@@ -45,18 +47,12 @@ def term_work(p: float) -> int:
 class BlockView:
     """A block as the kernels take it. Setting that up is most of the time of a pass over a small table."""
 
-    def __init__(self, block: Block, metric: Metric) -> None:
-        self.block, self.metric = block, metric
+    def __init__(self, block: Block, metric: Metric, compiled: Entries) -> None:
+        self.block, self.metric, self.compiled = block, metric, compiled
         self.table = DenseTable.of(block)
-        cells = self.table.X
-        self._variant = metric.p, cells.dtype, cells.flags.c_contiguous, cells.flags.f_contiguous
-        self._is_small = cells.size <= _SMALL_BLOCK
+        self._is_small = self.table.X.size <= _SMALL_BLOCK
         self._screen: Screen | None = None
         self._packs: dict[int, tuple[Screen, PackedCenters]] = {}
-
-    def compiled(self, screen: Screen | None = None) -> EntryPoints:
-        """The kernels for this block, and for centres packed for that screen."""
-        return entry_points(*self._variant, None if screen is None else screen.narrow)
 
     def screen_for(self, centers: Array) -> Screen:
         """A small block keeps one screen for all centres within its range; a fresh origin would not repay its cost."""
@@ -78,9 +74,10 @@ class BlockView:
 class CpuContext:
     """One call's threads, and the memory that its passes use in turn."""
 
-    def __init__(self, metric: Metric, n_threads: int) -> None:
-        self.metric = metric
-        self.pool = ThreadPool(tag_of(metric.p), n_threads)
+    def __init__(self, metric: Metric, n_threads: int | None, loaded: Mapping[CpuVariant, Entries]) -> None:
+        self.metric, self._loaded = metric, loaded
+        self.compiled: Entries = {}  # the kernels of the last block. Those that take no table are the same for all.
+        self.pool = ThreadPool(n_threads, self.compiled)
         self.term_work = term_work(metric.p)
         self._forget_memory()
 
@@ -101,8 +98,14 @@ class CpuContext:
 
     def view(self, block: Block) -> BlockView:
         if self._view is None or self._view.block is not block:
-            self._view = BlockView(block, self.metric)
+            self._view = BlockView(block, self.metric, self.compiled_for(block, FIT))
         return self._view
+
+    def compiled_for(self, block: Block, job: str) -> Entries:
+        """The block's variant, which must have been loaded."""
+        compiled = self._loaded[CpuVariant.of(job, block.cells.array, self.metric.p)]
+        self.compiled.update(compiled)
+        return compiled
 
     def scratch(self, threads: int, k: int, d: int) -> tuple[TileScratch, ThreadLocals]:
         """Scratch memory for at least that many threads and centres."""

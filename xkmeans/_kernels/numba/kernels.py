@@ -1,40 +1,40 @@
 """`Kernels` for NumPy arrays: sets up each compiled pass."""
 
 import math
-from functools import cache
+from collections.abc import Mapping
 
 import numpy as np
 
 from xkmeans._core.blocks import Block, RowIndex
-from xkmeans._core.device import CACHE_LINE, HOST, Array, aligned_zeros, round_up, to_host
+from xkmeans._core.device import CACHE_LINE, HOST, Array, aligned_zeros, round_up
 from xkmeans._core.exact_sums import POSITIONS, Total
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.numba import pairs, passes, sweep, vectors
 from xkmeans._kernels.numba.centers import pack_centers
-from xkmeans._kernels.numba.compiling import ANY_METRIC, EntryPoints, entry_points
 from xkmeans._kernels.numba.context import CpuContext, plain
 from xkmeans._kernels.numba.descent import CENTERS_PER_CLAIM
 from xkmeans._kernels.numba.pivots import weigh
+from xkmeans._kernels.numba.pool import Share
 from xkmeans._kernels.numba.records import (
     CHUNK,
     NO_BEST_TWO,
+    NO_BOUNDS,
     NO_CENTER_DISTANCES,
     NO_CENTERS,
     NO_SUMS,
     NOTHING,
-    Bounds,
+    DenseTable,
     PackedCenters,
-    frozen,
 )
 from xkmeans._kernels.numba.seeds import pick_seeds
 from xkmeans._kernels.numba.steps import PACKING_WORK, Stepper
 from xkmeans._kernels.numba.tactics import first_form, plain_tactics
 from xkmeans._kernels.numba.target import TILE
+from xkmeans._kernels.numba.variants import FIT, PAIRS, CpuVariant, Entries
 from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats, blank_pivot_table, most_listed
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import (
-    CLUSTER_FACTS,
     SUM_LANES,
     AssignmentState,
     ClusterSums,
@@ -44,10 +44,11 @@ from xkmeans._kernels.records import (
     StepPlan,
     StepsTaken,
 )
+from xkmeans._kernels.screen import Screen
 
 _NO_ROWS = np.empty(0, np.int64)
 _NO_DIGITS = np.empty((0, 0), np.int64)
-_NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty((0, CLUSTER_FACTS)))
+_NO_NARROW_DISTANCES = np.empty((0, 0), np.float32)
 _GUARD = 2 * CACHE_LINE  # bytes that keep what two threads write apart
 
 # What one item of a pass takes, in multiply-adds of the screen or their like in time. These only decide on threads.
@@ -62,14 +63,16 @@ _TILES_PER_CLAIM, _PAIRED_ROWS_PER_CLAIM = 16, 4 * pairs.ROWS
 
 
 class NumbaKernels(ArrayApiKernels):
+    """A block's variant must be among those `loaded`, and an operation without a block must follow one with."""
+
     name = "numba"
 
-    def __init__(self, metric: Metric, n_threads: int) -> None:
+    def __init__(self, metric: Metric, n_threads: int | None, loaded: Mapping[CpuVariant, Entries]) -> None:
         super().__init__(metric, HOST)
-        self.context = CpuContext(metric, n_threads)
+        self.context = CpuContext(metric, n_threads, loaded)
         self.pool = self.context.pool
         self.stepper: Stepper | None = None  # that of the last assignment
-        self._compiled = entry_points(metric.p)  # the kernels that take no table
+        self._compiled = self.context.compiled
 
     def close(self) -> None:
         self.context.close()
@@ -77,79 +80,85 @@ class NumbaKernels(ArrayApiKernels):
 
     def extent(self, block: Block) -> Extent:
         """Magnitudes order as their bits do, so the cells are read as unsigned integers."""
-        X = block.cells.array
+        X, compiled = block.cells.array, self.context.compiled_for(block, FIT)
         if not X.flags.forc:
             return super().extent(block)
-        cells = frozen(X.reshape(-1, order="A").view(f"u{X.itemsize}"))
+        cells = X.reshape(-1, order="A").view(f"u{X.itemsize}")
         all_bits = 256**X.itemsize - 1
         magnitude_bits = cells.dtype.type(all_bits >> 1 if X.dtype.kind == "f" else all_bits)
         share = self.pool.share(cells.size, _CELLS_PER_CLAIM, _EXTENT_WORK * cells.size)
         found = np.zeros((share.threads, _GUARD // X.itemsize), cells.dtype)
         found[:, 1] = all_bits
-        self.pool.run(entry_points(self.metric.p, X.itemsize)[passes.find_extent], share, cells, magnitude_bits, found)
+        self.pool.run(compiled[passes.find_extent], share, cells, magnitude_bits, found)
         highs, lows = found[:, :2].T.tolist()
         ends = np.array([max(highs), (min(lows) + 1) & all_bits], cells.dtype)
         largest, smallest = ends.view(X.dtype).tolist()
         return Extent(float(largest), float(smallest) or math.inf)
 
-    def positions(self, centers: Array) -> Array:
-        return self.metric.positions(plain(to_host(centers)), np)
-
     def nearest(self, block: Block, query: Query) -> Array:
         centers, (k, d) = plain(query.centers), query.centers.shape
+        screen = self.context.view(block).screen_for(centers)
+        if not screen.suits(block):
+            return super().nearest(block, query)
         labels = np.zeros(block.n, np.int32) if query.excluded is None else np.array(query.excluded, np.int32)
-        tactics, packed, compiled = self._packed(block, centers)
+        tactics, packed, compiled = self._packed(block, centers, screen)
         if query.discounts is not None:
             packed = packed._replace(discounts=np.array(query.discounts, np.float64))
         share = self.pool.share(block.n, CHUNK, block.n * self.context.scan_work(k, d))
         given = tactics, self.context.view(block).table, centers, packed, NO_CENTER_DISTANCES, NO_BEST_TWO
         scratch = self.context.scratch(share.threads, k, d)
-        self.pool.run(compiled[sweep.sweep], share, *given, _NO_BOUNDS._replace(labels=labels), *scratch, NO_SUMS)
+        self.pool.run(compiled[sweep.sweep], share, *given, NO_BOUNDS._replace(labels=labels), *scratch, NO_SUMS)
         return labels
 
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
+        state.screen = state.screen or self.context.view(block).screen_for(centers)
+        if not state.screen.suits(block):
+            return super().assign(block, state, sums, centers)
         self._stepper_for(block, state, sums).assign(centers, sums)
 
     def descend(
         self, block: Block, state: AssignmentState, sums: ClusterSums, start: StepsTaken, plan: StepPlan
     ) -> StepsTaken:
+        if state.screen is None or not state.screen.suits(block):
+            return super().descend(block, state, sums, start, plan)
         return self._stepper_for(block, state, sums).descend(start, plan)
 
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
         costs = np.empty(len(labels))
-        self._find_costs(block, rows, centers, labels, costs, _NO_DIGITS)
+        self._find_costs(block, self._share_of_costs(block, labels), rows, centers, labels, costs, _NO_DIGITS)
         return costs
 
     def total_cost(self, block: Block, centers: Array, labels: Array) -> Total:
-        digits = np.zeros((self.pool.size, POSITIONS), np.int64)
-        self._find_costs(block, slice(0, block.n), centers, labels, NOTHING, digits)
+        share = self._share_of_costs(block, labels)
+        digits = np.zeros((share.threads, POSITIONS), np.int64)
+        self._find_costs(block, share, slice(0, block.n), centers, labels, NOTHING, digits)
         return Total.of_vector(np.add.reduce(digits))
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
         share = self.pool.share(len(values), CHUNK, _TOTAL_WORK * len(values))
         digits = np.zeros((share.threads, POSITIONS), np.int64)
-        given = frozen(plain(values)), frozen(NOTHING if weights is None else plain(weights))
+        given = plain(values), NOTHING if weights is None else plain(weights)
         self.pool.run(self._compiled[vectors.add_digits], share, *given, digits)
         return Total.of_vector(np.add.reduce(digits))
 
     def drawn(self, sample: PoissonSample) -> Array:
         n = len(sample.costs)
-        given = (
-            frozen(np.ascontiguousarray(each)) for each in (sample.rates, sample.labels, sample.costs, sample.weights)
-        )
+        share = self.pool.share(n, CHUNK, _DRAW_WORK * n)
+        given = plain(sample.rates), _as_labels(sample.labels), plain(sample.costs), plain(sample.weights)
         is_kept = np.empty(n, np.bool_)
-        self.pool.run(
-            vectors.draw, self.pool.share(n, CHUNK, _DRAW_WORK * n), sample.first, sample.by_cost, *given, is_kept
-        )
+        self.pool.run(self._compiled[vectors.draw], share, sample.first, sample.by_cost, *given, is_kept)
         return np.flatnonzero(is_kept)
 
     def rename(self, labels: Array, names: Array) -> None:
         share = self.pool.share(len(labels), _LABELS_PER_CLAIM, _RENAME_WORK * len(labels))
-        self.pool.run(self._compiled[vectors.rename], share, labels, names)
+        self.pool.run(self._compiled[vectors.rename], share, labels, _as_labels(names))
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         k, d = centers.shape
-        tactics, packed, compiled = self._packed(block, plain(centers))
+        screen = self.context.view(block).screen_for(centers)
+        if not screen.suits(block):
+            return super().closer(block, centers, costs)
+        tactics, packed, compiled = self._packed(block, plain(centers), screen)
         tiles = math.ceil(block.n / TILE)
         share = self.pool.share(tiles, _TILES_PER_CLAIM, block.n * self.context.scan_work(k, d))
         scratches, _ = self.context.scratch(share.threads, k, d)
@@ -158,12 +167,13 @@ class NumbaKernels(ArrayApiKernels):
         self.pool.run(compiled[passes.flag_closer], share, *given, scratches, flags)
         count = int(np.bitwise_count(flags).sum())
         labels, rows = np.empty(count, np.int32), np.empty(count, np.int64)
-        self._compiled[passes.list_flags](self.pool.tag, flags, labels, rows)
+        compiled[passes.list_flags](None, flags, labels, rows)
         return labels, rows
 
     def pick_seeds(self, offers: Offers, costs: np.ndarray, weights: np.ndarray, trials: int, most: int) -> list[int]:
         seeds = np.empty(most, np.int64)
-        count = entry_points()[pick_seeds](ANY_METRIC, offers, costs, frozen(plain(weights)), trials, seeds)
+        offers = offers._replace(places=_as_labels(offers.places))  # The portable `closer` gives int64.
+        count = self._compiled[pick_seeds](None, offers, costs, plain(weights), trials, seeds)
         return seeds[:count].tolist()
 
     def distances(self, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
@@ -186,8 +196,9 @@ class NumbaKernels(ArrayApiKernels):
         lists = np.empty((share.threads, room, 3))
         counts = np.zeros((share.threads, guard), np.int64)
         guesses = _by_cluster(np.stack([pivots.values, pivots.units, pivots.windows]), 1)[0]
-        given = self.context.view(block).table, labels, guesses, pivots.weight_units
-        self.pool.run(weigh, share, *given, tables, weights, lists, counts)
+        view = self.context.view(block)
+        given = view.table, _as_labels(labels), guesses, plain(pivots.weight_units)
+        self.pool.run(view.compiled[weigh], share, *given, tables, weights, lists, counts)
 
         def found_by(thread: int) -> PivotStats:
             count = counts[thread, 0]
@@ -202,31 +213,38 @@ class NumbaKernels(ArrayApiKernels):
             self.stepper = Stepper(self.context, block, state, sums)
         return self.stepper
 
+    def _share_of_costs(self, block: Block, labels: Array) -> Share:
+        work = len(labels) * (_TERM_WORK * block.d * self.context.term_work + _COST_WORK)
+        return self.pool.share(len(labels), _COSTS_PER_CLAIM, work)
+
     def _find_costs(
-        self, block: Block, rows: RowIndex, centers: Array, labels: Array, costs: np.ndarray, digits: np.ndarray
+        self, block: Block, share: Share, rows: RowIndex, centers: Array, labels: Array, costs: Array, digits: Array
     ) -> None:
-        view, count, d = self.context.view(block), len(labels), centers.shape[1]
+        view = self.context.view(block)
         which = (_NO_ROWS, rows.start) if isinstance(rows, slice) else (np.ascontiguousarray(rows, np.int64), 0)
-        work = count * (_TERM_WORK * d * self.context.term_work + _COST_WORK)
-        share = self.pool.share(count, _COSTS_PER_CLAIM, work)
-        scratches, _ = self.context.scratch(share.threads, 1, d)
-        given = view.table, which, plain(centers), np.ascontiguousarray(labels, np.int32)
-        self.pool.run(view.compiled()[passes.find_costs], share, *given, scratches, costs, digits)
+        scratches, _ = self.context.scratch(share.threads, 1, block.d)
+        given = view.table, which, plain(centers), _as_labels(labels)
+        self.pool.run(view.compiled[passes.find_costs], share, *given, scratches, costs, digits)
 
     def _all_pairs(self, block: Block, spans: Array, weights: Array, runs: Array, out: Array) -> None:
+        all_pairs = self.context.compiled_for(block, PAIRS)[pairs.all_pairs]
         work = block.n * _DISTANCE_WORK * self.context.scan_work(len(spans) * pairs.SPAN, block.d)
         share = self.pool.share(block.n, _PAIRED_ROWS_PER_CLAIM, work)
-        given = self.context.view(block).table, spans, weights, runs, self.metric.unit_rows
-        self.pool.run(pairs.all_pairs, share, *given, pairs.scratch_for(share.threads, block.d), out)
+        given = DenseTable.of(block), spans, weights, runs, self.metric.unit_rows
+        outs = (out, _NO_NARROW_DISTANCES) if out.dtype == np.float64 else (NO_CENTERS, out)
+        self.pool.run(all_pairs, share, *given, pairs.scratch_for(share.threads, block.d), *outs)
 
-    def _packed(self, block: Block, centers: np.ndarray) -> tuple[np.ndarray, PackedCenters, EntryPoints]:
+    def _packed(self, block: Block, centers: np.ndarray, screen: Screen) -> tuple[np.ndarray, PackedCenters, Entries]:
         """For a single pass: its tactics, the centres packed for them, and the kernels that take those."""
         (k, d), view = centers.shape, self.context.view(block)
-        tactics, screen = plain_tactics(first_form(self.metric.p, k, d)), view.screen_for(centers)
-        packed, compiled = view.packed(screen, k), view.compiled(screen)
+        tactics, packed = plain_tactics(first_form(self.metric.p, k, d)), view.packed(screen, k)
         share = self.pool.share(k, CENTERS_PER_CLAIM, PACKING_WORK * k * d)
-        self.pool.run(compiled[pack_centers], share, tactics, centers, NO_CENTERS, packed, _NO_BOUNDS.shifts)
-        return tactics, packed, compiled
+        self.pool.run(view.compiled[pack_centers], share, tactics, centers, NO_CENTERS, packed, NO_BOUNDS.shifts)
+        return tactics, packed, view.compiled
+
+
+def _as_labels(values: Array) -> np.ndarray:
+    return np.ascontiguousarray(values, np.int32)
 
 
 def _by_cluster(planes: np.ndarray, copies: int) -> np.ndarray:
@@ -235,8 +253,3 @@ def _by_cluster(planes: np.ndarray, copies: int) -> np.ndarray:
     result = aligned_zeros((copies, k, count, round_up(d, SUM_LANES)))
     result[..., :d] = planes.swapaxes(0, 1)
     return result
-
-
-@cache
-def cache_folder() -> str | None:
-    return sweep.sweep.stats.cache_path

@@ -9,6 +9,7 @@ from xkmeans._kernels.numba.rows import row_factors
 from xkmeans._kernels.numba.scores import has_int16, slack_of
 from xkmeans._kernels.numba.simd import (
     F32,
+    F64,
     I32,
     Memory,
     Value,
@@ -56,12 +57,13 @@ def load_centers(metric: Metric, form: Value, first: Value, packed: Any, scratch
 def _scale_rows(metric: Metric, table: Any, rows: Memory, packed: Any, part: Value, scratch: Any) -> None:
     """Put LANES scaled rows into `scratch.tile`, a column after another, and note their norms."""
     indices = [rows[part + lane] for lane in range(LANES)]
-    scales = row_factors(table.factors, indices, packed.scale.to(table.factors.dtype)).to(packed.scale.dtype)
+    origin = packed.origin if table.X.dtype == F64 else packed.narrow_origin
+    scales = row_factors(table.factors, indices, packed.scale).to(origin.dtype)
     norms = Variable((table.X.shape[1].to(F32) * TINY).splat(LANES))
     for first, [columns] in for_columns((table.X, indices)):
         subtotal = None  # of these columns, so that few additions wait for the last
         for offset, column in enumerate(columns):
-            scaled = fma(column.to(scales.dtype), scales, 0.0 - packed.origin[first + offset]).to(F32)
+            scaled = fma(column.to(scales.dtype), scales, 0.0 - origin[first + offset]).to(F32)
             scratch.tile[(first + offset) * TILE + part] = scaled
             term = metric.term(scaled)
             subtotal = term if subtotal is None else fusing(subtotal, term)

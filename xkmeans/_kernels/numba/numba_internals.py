@@ -1,11 +1,11 @@
 """All that xkmeans relies on in Numba beyond its documented interface.
 
-Each assumption is checked before anything is built on it. Where a public way exists, a failed check takes that. The
-others raise `ImportError` as this module loads, upon which the portable kernels run.
+Each assumption is checked before anything is built on it. A failed check raises `ImportError` as this module loads,
+upon which the portable kernels run.
 """
 
+import pickle
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -13,6 +13,9 @@ from llvmlite import ir
 from numba import types
 
 try:
+    from numba.core import serialize
+    from numba.core.compiler import CompileResult
+    from numba.core.compiler_lock import global_compiler_lock
     from numba.core.cpu import CPUTargetOptions
     from numba.core.registry import cpu_target
 except ImportError as error:
@@ -95,6 +98,8 @@ def _check() -> None:
     """Try the functions above on a kernel that is declared, but neither compiled nor run."""
     if not all(hasattr(CPUTargetOptions, option) for option in NO_REFERENCE_COUNTS):
         raise TypeError("its reference counts cannot be turned off")
+    if not all(hasattr(CompileResult, method) for method in ("_reduce", "_rebuild")):
+        raise TypeError("it stores compiled code in another way")
     context = cpu_target.target_context
     array_type = types.Array(types.float64, 2, "C")
     argument_types = types.int64, types.Tuple((array_type, types.float32, types.boolean))
@@ -113,23 +118,21 @@ except Exception as error:
     raise ImportError(f"xkmeans does not know Numba {numba.__version__}: {error}") from error
 
 
-def direct_entry(kernel: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+def compile_entry(kernel: Any, argument_types: tuple[Any, ...]) -> Callable[..., Any]:
     """A kernel for arguments of these types, without the dispatcher's look at each, which outlasts a small pass."""
-    entry = kernel.compile(tuple(map(numba.typeof, arguments)))
-    return entry if callable(entry) else kernel
+    kernel.compile(argument_types)
+    return kernel.get_overload(argument_types)
 
 
-def load_quickly(kernel: Any) -> None:
-    """Have a cached kernel load without Numba's imports of all that it can compile, and of SciPy."""
-    cache: Any = getattr(kernel, "_cache", None)
-    if hasattr(cache, "load_overload") and hasattr(cache, "_load_overload"):
-        cache.load_overload = partial(_load, cache._load_overload, cache.load_overload)
+def as_bytes(kernel: Any, argument_types: tuple[Any, ...]) -> bytes:
+    """A compiled kernel, in the form in which Numba's own cache stores it."""
+    result = kernel.overloads[argument_types]
+    if result.library.has_dynamic_globals:
+        raise TypeError("it has written an address of this process into a kernel")
+    return serialize.dumps(result._reduce())
 
 
-def _load(quick: Callable[..., Any], usual: Callable[..., Any], wanted: tuple[Any, ...], *others: Any) -> Any:
-    """Two processes that compile at once can be given the same file name, so a file may hold code for other types."""
-    try:
-        found = quick(wanted, *others)
-    except TypeError:  # The private method takes other arguments now.
-        found = usual(wanted, *others)
-    return found if found is not None and found.signature.args == wanted else None
+def entry_from_bytes(stored: bytes) -> Callable[..., Any]:
+    """The reverse of `as_bytes`. Unlike Numba's cache, it does not first import all that Numba can compile."""
+    with global_compiler_lock:
+        return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(stored)).entry_point

@@ -12,6 +12,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.compiling import MetricTag, at, inlined, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join, own_copy
 from xkmeans._kernels.numba.records import DenseTable, PrivateVectors
+from xkmeans._kernels.numba.rows import cell_at
 from xkmeans._kernels.numba.simd import F64, Memory, Value, Variable, constant, emitted, fma, fusing, steps, when
 from xkmeans._kernels.numba.target import GROUP, LANES
 
@@ -107,7 +108,7 @@ def _copy_rows(table: DenseTable, first: int, count: int, d: int, rows: np.ndarr
     for row in range(count):
         factor = table.factors[first + row] if table.factors.size else 1.0
         for column in range(d):
-            rows[at(row * d + column)] = table.X[at(first + row), column] * factor
+            rows[at(row * d + column)] = cell_at(table, first + row, column) * factor
 
 
 @inlined
@@ -131,8 +132,12 @@ def all_pairs(
     halved: bool,
     thread_scratch: tuple[np.ndarray, np.ndarray, np.ndarray, int],
     out: np.ndarray,
+    narrow_out: np.ndarray,
 ) -> None:
-    """Fill `out` with the distances or, where the spans have `runs`, with their weighted sums over each run."""
+    """Fill `out` with the distances or, where the spans have `runs`, with their weighted sums over each run.
+
+    Distances in float32 go to `narrow_out`. One of the two is empty.
+    """
     fork(thread, job)
     rows, found, sums, _ = own_copy(thread_scratch, thread)
     d = table.X.shape[1]
@@ -148,7 +153,10 @@ def all_pairs(
                         _add_weighted(found, weights, span, group, sums)
                     else:
                         for row in range(min(GROUP, count - group)):
-                            _store(found, row, out, first + group + row, span * SPAN)
+                            if out.size:
+                                _store(found, row, out, first + group + row, span * SPAN)
+                            else:
+                                _store(found, row, narrow_out, first + group + row, span * SPAN)
                 if runs.size and (span + 1 == len(spans) or runs[span + 1] != runs[span]):
                     _close_run(sums, first, count, runs, span, out)
         items = claim(thread, job)

@@ -12,7 +12,7 @@ from xkmeans._kernels.numba.flags import lowest_bit
 from xkmeans._kernels.numba.jobs import claim, fork, join
 from xkmeans._kernels.numba.prefetching import fetch_ahead
 from xkmeans._kernels.numba.records import DenseTable
-from xkmeans._kernels.numba.rows import load_part
+from xkmeans._kernels.numba.rows import cell_at, load_part
 from xkmeans._kernels.numba.simd import Memory, Value, constant, emitted, fma, least, most, where
 from xkmeans._kernels.pivots import HIGH, LEFT, LOW, PIVOT_ROUNDER, PLANES, RIGHT, SPREAD
 from xkmeans._kernels.records import SUM_LANES
@@ -97,6 +97,6 @@ def weigh(
                     if place < len(listed):
                         listed[place, 0] = label * d + column
                         listed[place, 2] = weight
-                        listed[place, 1] = table.X[at(row), at(column)]
+                        listed[place, 1] = cell_at(table, row, column)
         items = claim(thread, job)
     join(thread, job)

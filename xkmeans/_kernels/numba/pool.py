@@ -5,6 +5,7 @@ call leave nothing behind for a fork to inherit.
 """
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,10 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xkmeans._core.device import aligned_zeros
+from xkmeans._core.guest import cached_property
+from xkmeans._core.machine import default_threads
 from xkmeans._kernels.numba import jobs
-from xkmeans._kernels.numba.compiling import ANY_METRIC, MetricTag
 from xkmeans._kernels.numba.jobs import CLOSED, PER_CLAIM, SAVED_CALL, START, STOP, THREADS, YIELD
+from xkmeans._kernels.numba.variants import Entries
 
+_CORES = os.cpu_count() or 1
 _WORK_TO_WAKE = 1e7  # Sleeping helpers are woken once this much has been done without them.
 _START_SECONDS = 0.0005  # what threads take to start and end, which only a call that goes on for long can repay
 # The larger a job, the sooner that shows: threads start once its work, times the call's seconds so far, reaches this.
@@ -48,11 +52,11 @@ class _Helper(NamedTuple):
 
 
 class ThreadPool:
-    """Up to `size` threads, counting the caller's."""
+    """Up to `size` threads, counting the caller's. `compiled` must hold `jobs.serve` before any is woken."""
 
-    def __init__(self, tag: MetricTag, size: int) -> None:
-        self.tag, self.size = tag, size
-        self.job = aligned_zeros((jobs.job_size(size),), np.int64)
+    def __init__(self, n_threads: int | None, compiled: Entries) -> None:
+        self._n_threads, self._compiled = n_threads, compiled
+        self.job = aligned_zeros((jobs.job_size(n_threads or _CORES),), np.int64)
         self._entries = self.job.data  # Quicker to write to than the array.
         self._entries[YIELD] = _GIVE_WAY_AT
         self._entries[THREADS] = 1
@@ -61,8 +65,16 @@ class ThreadPool:
         self._unaided_work = 0.0
         self._since = monotonic() - _START_SECONDS
 
+    @cached_property
+    def size(self) -> int:
+        return self._n_threads or min(default_threads(), _CORES)
+
+    def threads_for(self, work: float) -> int:
+        """A job for one thread does not ask how many there may be, which takes as long as a small pass."""
+        return 1 if jobs.threads_for(work, 2) == 1 else jobs.threads_for(work, self.size)
+
     def share(self, items: int, per_claim: int, work: float) -> Share:
-        return Share(items, per_claim, work, jobs.threads_for(work, self.size))
+        return Share(items, per_claim, work, self.threads_for(work))
 
     def run(self, kernel: Callable[..., object], share: Share, *arguments: Any) -> None:
         """Have the threads go through the items, each in `kernel(tag, thread, job, *arguments)`."""
@@ -70,7 +82,7 @@ class ThreadPool:
         items, per_claim, work, threads = share
         if threads == 1 and work < jobs.WORK_PER_CALL:
             entries[START], entries[STOP], entries[PER_CLAIM] = 0, items, per_claim
-            kernel(self.tag, 0, self.job, *arguments)
+            kernel(None, 0, self.job, *arguments)
             return
         per_call = jobs.items_per_call(items, work, threads)
         entries[PER_CLAIM] = jobs.items_per_claim(per_claim, per_call, threads)
@@ -78,7 +90,7 @@ class ThreadPool:
             self.expect(threads, work)
             for start in range(0, items, per_call):
                 entries[START], entries[STOP] = start, min(start + per_call, items)
-                kernel(self.tag, 0, self.job, *arguments)
+                kernel(None, 0, self.job, *arguments)
         finally:
             entries[THREADS] = 1
 
@@ -86,7 +98,7 @@ class ThreadPool:
         """Save a call in `place`, for `jobs.repeat_call`. The caller must keep the arguments' arrays alive."""
         try:
             self._entries[THREADS] = 0
-            kernel(self.tag, 0, self.job, *arguments)
+            kernel(None, 0, self.job, *arguments)
         finally:
             self._entries[THREADS] = 1
         place[:] = self.job[SAVED_CALL : SAVED_CALL + jobs.CALL_WORDS]
@@ -128,7 +140,7 @@ class ThreadPool:
         with suppress(Empty):
             while not self._entries[CLOSED]:
                 self._awake.add(number)
-                jobs.serve(ANY_METRIC, number, self.job)
+                self._compiled[jobs.serve](None, number, self.job)
                 self._awake.discard(number)
                 if number >= self._entries[THREADS]:  # Otherwise a call that counts on it came just as it gave up.
                     bell.get(timeout=_LONGEST_SLEEP)

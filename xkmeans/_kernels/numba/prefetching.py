@@ -39,14 +39,14 @@ def fetch_ahead(X: Memory, row: Value, column: Value, columns: int, rows: int) -
 
     The processor's own prefetcher does not follow masked or interleaved loads well.
     """
-    d = X.shape[1]
     if X.layout == "C":
-        first = X + (row * d + most(d * rows, _ROWS_AHEAD // X.itemsize) + column * rows)
+        pitch = X.strides[0]
+        first = X + (row * pitch + most(pitch * rows, _ROWS_AHEAD // X.itemsize) + column * rows)
         for line in range(0, rows * columns * X.itemsize, CACHE_LINE):
             prefetch(first.address + line)
-    elif X.layout == "F":
+    else:
         for offset in range(columns):
-            prefetch((X + ((column + offset) * X.strides[1] + row)).address + _COLUMN_AHEAD)
+            prefetch((X.row_start(row) + (column + offset) * X.strides[1]).address + _COLUMN_AHEAD)
 
 
 def fetch_beside_bounds(table: Any, bounds: Any, first: Value) -> None:
@@ -57,10 +57,10 @@ def fetch_beside_bounds(table: Any, bounds: Any, first: Value) -> None:
         for line in range(0, LANES * table.factors.itemsize, CACHE_LINE):
             prefetch((table.factors + first).address + line)
     if table.X.layout == "C":
-        row_bytes = table.X.shape[1] * table.X.itemsize
-        with when(row_bytes < _SHORT_ROW + 1):
-            for offset in steps(0, row_bytes * LANES, CACHE_LINE):
-                prefetch(table.X.address + first * row_bytes + offset)
+        pitch_bytes = table.X.strides[0] * table.X.itemsize
+        with when(pitch_bytes < _SHORT_ROW + 1):
+            for offset in steps(0, pitch_bytes * LANES, CACHE_LINE):
+                prefetch(table.X.row_start(first).address + offset)
 
 
 @emitted(types.int64)
@@ -73,10 +73,10 @@ def list_lines(table: Any, rows: Memory, start: Value, stop: Value, lines: Memor
         with when(row_bytes > _LONG_ROW):
             for place in steps(start, stop):
                 _note_run(X.row_start(rows[place]), X.shape[1], lines, count)
-        with when((row_bytes > _SHORT_ROW) & (row_bytes < _LONG_ROW + 1)):
+        with when((X.strides[0] * X.itemsize > _SHORT_ROW) & (row_bytes < _LONG_ROW + 1)):
             _note_across_rows(X, row_bytes, rows, start, stop, lines, count)
-    elif X.layout == "F":
-        with when((stop > start) & (X.shape[1] > _FEW_COLUMNS)):
+    else:
+        with when((stop > start) & (X.shape[1] > _FEW_COLUMNS) & X.strides[0].equals(1)):
             cells_per_line = CACHE_LINE // X.itemsize
             length = least(rows[stop - 1] - rows[start] + 1, (stop - start) * cells_per_line)
             for column in steps(0, X.shape[1]):
@@ -99,10 +99,11 @@ def _note_across_rows(
     X: Memory, row_bytes: Value, rows: Memory, start: Value, stop: Value, lines: Memory, count: Variable
 ) -> None:
     """Note the first line of every row, then the second, and so on. A row that is not aligned may touch one more."""
-    is_aligned = (row_bytes & (CACHE_LINE - 1)).equals(0) & (X.address & (CACHE_LINE - 1)).equals(0)
+    pitch_bytes = X.strides[0] * X.itemsize
+    is_aligned = ((row_bytes | pitch_bytes | X.address) & (CACHE_LINE - 1)).equals(0)
     end = where(is_aligned, row_bytes, row_bytes + (CACHE_LINE - 1))
     for offset in steps(0, end, CACHE_LINE):
         for place in steps(start, stop, _AT_ONCE):
-            addresses = rows.load(place, _AT_ONCE) * row_bytes + (X.address + least(offset, row_bytes - 1))
+            addresses = rows.load(place, _AT_ONCE) * pitch_bytes + (X.address + least(offset, row_bytes - 1))
             lines[count.value + place - start] = addresses
         count.value += most(stop - start, 0)

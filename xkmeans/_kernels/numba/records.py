@@ -10,6 +10,7 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import CACHE_LINE, aligned_zeros, round_up
 from xkmeans._kernels.numba.target import LANES, TILE
+from xkmeans._kernels.records import CLUSTER_FACTS
 from xkmeans._kernels.screen import Screen
 
 # Forms of the screen, from fastest to most precise.
@@ -28,16 +29,6 @@ _KEPT_LAYOUTS = 32  # Laying out scratch memory takes longer than a small pass.
 NOTHING = np.empty(0)
 NO_CENTERS = np.empty((0, 0))
 NO_CENTER_DISTANCES = np.empty((0, 0), np.float32)
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view. Numba compiles apart for read-only and writable arrays, so users' arrays are all the first."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-_NO_VALUES = frozen(NOTHING)
 
 
 class PrivateVectors:
@@ -69,18 +60,19 @@ class DenseTable(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> "DenseTable":
-        return cls(frozen(block.cells.array), _optional(block.factors), _optional(block.weights))
+        return cls(block.cells.array, _optional(block.factors), _optional(block.weights))
 
 
 def _optional(values: np.ndarray | None) -> np.ndarray:
-    return _NO_VALUES if values is None else frozen(np.ascontiguousarray(values))
+    return NOTHING if values is None else np.ascontiguousarray(values)
 
 
 class PackedCenters(NamedTuple):
     """The centres as the screen sees them, and after them one that is infinitely far, to pad lists with."""
 
-    scale: np.floating  # its type is that of the arithmetic which scales rows
+    scale: float
     origin: np.ndarray  # and zeros for the three columns that may be read past the end
+    narrow_origin: np.ndarray  # the same in float32, for the rows that are scaled in that
     slack: np.ndarray
     scaled: np.ndarray  # the scaled centres, each padded to an even length
     words: np.ndarray  # those in int16, two to an int32
@@ -92,14 +84,14 @@ class PackedCenters(NamedTuple):
 
     @classmethod
     def of(cls, screen: Screen, k: int, d: int) -> "PackedCenters":
-        dtype = np.float32 if screen.narrow else np.float64
-        origin = np.zeros(d + 3, dtype)
+        origin = np.zeros(d + 3)
         origin[:d] = screen.origin
         pairs = (d + 1) // 2
         padded_k = round_up(k + 1, _LOOK_UP_LANES)
         return cls(
-            scale=dtype(screen.scale),
+            scale=screen.scale,
             origin=origin,
+            narrow_origin=origin.astype(np.float32),
             slack=np.array(screen.slack, np.float32),
             scaled=np.zeros((k + 1, 2 * pairs), np.float32),
             words=np.zeros((k + 1, pairs), np.int32),
@@ -267,3 +259,6 @@ class Bounds(NamedTuple):
         limits[0] = math.inf  # for the label -1
         bases, shifts, unmeasured_shifts = (np.zeros(padded_k, np.float32) for _ in range(3))
         return cls(labels, gaps, clusters, limits, bases, shifts, unmeasured_shifts)
+
+
+NO_BOUNDS = Bounds.of(np.empty(0, np.int32), np.empty(0, np.float32), np.empty((0, CLUSTER_FACTS)))

@@ -42,6 +42,11 @@ def row_factors(factors: Memory, rows: list[Value], times: Value) -> Value:
     return result.value
 
 
+@emitted(types.float64)
+def cell_at(table: Any, row: Value, column: Value) -> Value:
+    return table.X.row_start(row)[column * table.X.strides[1]].to(F64)
+
+
 def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
     """Some columns of one row as float64, with zeros past its end."""
     start = matrix.row_start(row)

@@ -318,7 +318,7 @@ class Memory:
     size: Value
     shape: list[Value]
     strides: list[Value]
-    layout: str  # "C" for row-major, "F" for column-major, and "A" for any other
+    layout: str  # "C" if each row is contiguous, and "A" for any strides
 
     def __init__(self, pointer: Any, dtype: Any) -> None:
         self.pointer = pointer
@@ -330,8 +330,7 @@ class Memory:
 
     def row_start(self, row: Value) -> "Memory":
         """Of a matrix."""
-        stride = self.shape[1] if self.layout == "C" else self.strides[0]
-        return self + row * stride
+        return self + row * self.strides[0]
 
     def view(self, dtype: Any) -> "Memory":
         """The same bytes, as numbers of another dtype."""
@@ -432,7 +431,7 @@ def _unpack_array(context: Any, array_type: Any, code: Any) -> Memory:
     array = Memory(parts.data, context.get_data_type(array_type.dtype))
     array.size = Value(parts.size)
     array.shape = [Value(length) for length in members(builder(), parts.shape)]
-    array.strides = [Value(stride) / array.itemsize for stride in members(builder(), parts.strides)]
+    array.strides = [Value(stride) >> (array.itemsize.bit_length() - 1) for stride in members(builder(), parts.strides)]
     array.layout = array_type.layout
     return array
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._kernels.numba import centers, descent, jobs, moves, sweep
-from xkmeans._kernels.numba.compiling import ANY_METRIC, entry_points
 from xkmeans._kernels.numba.context import CpuContext
 from xkmeans._kernels.numba.descent import Request, Workload
 from xkmeans._kernels.numba.records import NO_BEST_TWO, NO_CENTER_DISTANCES, NO_CENTERS, BestTwoCache, Bounds
-from xkmeans._kernels.numba.tactics import ScanPlan, first_form, plain_tactics, scattering_of
+from xkmeans._kernels.numba.tactics import first_form, plain_tactics, scattering_of
 from xkmeans._kernels.numba.target import TILE
 from xkmeans._kernels.numba.updates import Centers
 from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken
@@ -29,15 +28,14 @@ class Stepper:
         k, d = sums.k, block.d
         self.context, self.state = context, state
         self.view = view = context.view(block)
-        if state.plan is None:
+        if state.tactics is None:
             form = first_form(context.metric.p, k, d)
-            tactics = plain_tactics(form, scattering_of(view.table.X, context.term_work))
-            state.plan = ScanPlan(view.screen_for(state.centers), tactics)
-        self.tactics = state.plan.tactics
+            state.tactics = plain_tactics(form, scattering_of(view.table.X, context.term_work))
+        self.tactics = state.tactics
         self.workload = _workload(context, block, sums)
 
-        self._compiled = view.compiled(state.plan.screen)
-        self._packed = view.packed(state.plan.screen, k)
+        assert state.screen is not None
+        self._packed = view.packed(state.screen, k)
         self._positions, self._before = np.empty((k, d)), np.empty((k, d))
         self._bounds = Bounds.of(state.labels, state.gaps, state.clusters)
         self._sums = context.sums(self.workload.threads, sums)
@@ -52,7 +50,8 @@ class Stepper:
         self._save_calls()
 
     def serves(self, block: Block, state: AssignmentState, sums: ClusterSums) -> bool:
-        return state is self.state and block is self.view.block and sums.table is self._sums.table
+        is_same_state = state is self.state and state.clusters is self._bounds.clusters
+        return is_same_state and block is self.view.block and sums.table is self._sums.table
 
     def assign(self, positions: np.ndarray, sums: ClusterSums) -> None:
         """`Kernels.assign`."""
@@ -93,10 +92,10 @@ class Stepper:
 
     def _steps(self, request: Request, arrays: Centers) -> Iterator[list[float]]:
         """Take steps until a decision is due, and yield each one's entry in the log."""
-        pool, take_steps = self.context.pool, entry_points()[descent.take_steps]
+        pool, take_steps = self.context.pool, self.view.compiled[descent.take_steps]
         while True:
             is_due, logged = take_steps(
-                ANY_METRIC,
+                None,
                 pool.job,
                 self._calls.reshape(-1),
                 self._progress,
@@ -134,7 +133,7 @@ class Stepper:
         tactics, bounds, packed, distances = self.tactics, self._bounds, self._packed, self._center_distances
 
         def save(stage: int, kernel: object, *arguments: object) -> None:
-            self.context.pool.save_call(self._calls[stage], self._compiled[kernel], *arguments)
+            self.context.pool.save_call(self._calls[stage], self.view.compiled[kernel], *arguments)
 
         save(descent.PACK, centers.pack_centers, tactics, self._positions, self._before, packed, bounds.shifts)
         given = tactics, self.view.table, self._positions, packed, distances, self._cache
@@ -153,7 +152,7 @@ class Stepper:
 def _workload(context: CpuContext, block: Block, sums: ClusterSums) -> Workload:
     k, d = sums.k, block.d
     sweep_work = block.n * context.scan_work(k, d)
-    threads = jobs.threads_for(sweep_work, context.pool.size)
+    threads = context.pool.threads_for(sweep_work)
     local_drift = k * context.scan_work(k, _DRIFT_COLUMNS)
     return Workload(
         threads=threads,

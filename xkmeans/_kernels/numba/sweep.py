@@ -172,6 +172,7 @@ def _recheck(
     tell apart.
     """
     ceiling = min(scratch.lanes[CEILING + lane], _HIGHEST_SCORE)
+    scratch.winners[lane] = min(scratch.winners[lane], len(centers) - 1)  # The padding can win a row that became NaN.
     rivals = 0
     lowest = bar = np.inf
     for place in range(count):

@@ -4,7 +4,6 @@ Effort is counted in *scores*: the time that scoring one row at one centre takes
 break-even points; `python -m bench lloyd` shows what a change to one does.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from xkmeans._kernels.numba.records import (
 )
 from xkmeans._kernels.numba.target import AVX2, TILE
 from xkmeans._kernels.records import RADIUS
-from xkmeans._kernels.screen import Screen
 
 # A record, in an array of one, that compiled code reads and writes.
 TACTICS = np.dtype(
@@ -63,17 +61,6 @@ _FIRST_DOUBTED = 0.05  # a guess at the share of the rows that the cache sends r
 _CACHE_LOADS, _CACHE_CENTERS = 1.5, 0.1  # The cache cannot beat a pass of this many loads and this share of the scores.
 
 
-@dataclass
-class ScanPlan:
-    """What the Numba kernels keep in `AssignmentState.plan`."""
-
-    screen: Screen
-    tactics: np.ndarray
-
-    def __copy__(self) -> "ScanPlan":
-        return ScanPlan(self.screen, self.tactics.copy())
-
-
 def first_form(p: float, k: int, d: int) -> int:
     """The fastest form of the screen, unless it turns out to leave too many rows in doubt."""
     if p != 2 or d <= _FEW_COLUMNS:
@@ -92,7 +79,7 @@ def plain_tactics(form: int, scattering: float = 0.0) -> np.ndarray:
 
 
 def scattering_of(X: np.ndarray, term_work: int) -> float:
-    is_together = X.flags.c_contiguous or X.shape[1] <= _FEW_COLUMNS
+    is_together = X.strides[1] == X.itemsize or X.shape[1] <= _FEW_COLUMNS
     return 0.0 if is_together else _SCATTERED_TERMS / term_work
 
 

@@ -41,6 +41,7 @@ def _target_features() -> set[str]:
 
 
 _FEATURES = _target_features()
+PROCESSOR = platform.machine(), config.CPU_NAME or binding.get_host_cpu_name(), sorted(_FEATURES)
 AVX512 = "avx512bw" in _FEATURES
 AVX2 = "avx2" in _FEATURES
 _NEON = "neon" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")  # LLVM cannot ask every system.

@@ -9,6 +9,7 @@ from xkmeans._kernels import cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.array_api.on_gpu import DeviceKernels
 from xkmeans._kernels.triton.tiles import LEAST_SHARED, OLDEST_ARCH, Variant
+from xkmeans._kernels.urgency import Urgency
 
 _OLDEST_TRITON = (3, 6)
 
@@ -31,7 +32,7 @@ def triton_obstacle(device: Device) -> str | None:
     return None
 
 
-def open_kernels(metric: Metric, device: Device, choice: str) -> ArrayApiKernels:
+def open_kernels(metric: Metric, device: Device, choice: str, urgency: Urgency) -> ArrayApiKernels:
     """The kernels for a GPU, given the `kernels` that the user chose."""
     if choice == "portable":
         return DeviceKernels(metric, device)
@@ -43,7 +44,7 @@ def open_kernels(metric: Metric, device: Device, choice: str) -> ArrayApiKernels
         return DeviceKernels(metric, device)
     from xkmeans._kernels.triton import card, trial
 
-    return trial.CheckedKernels(metric, device, card.card_of(device), required=choice == "tuned")
+    return trial.CheckedKernels(metric, device, card.card_of(device), urgency, required=choice == "tuned")
 
 
 def sample_verdict(device: Device) -> str | None:

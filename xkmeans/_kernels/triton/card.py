@@ -5,15 +5,19 @@ constants, never for a size.
 """
 
 import ctypes
+import functools
+import pickle
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xkmeans._core.device import Array, Device
-from xkmeans._kernels import cuda
+from xkmeans._core.guest import shielded
+from xkmeans._kernels import cache, cuda
+from xkmeans._kernels.background import READY
 from xkmeans._kernels.triton import driver
-from xkmeans._kernels.triton.tiles import PADDING
-from xkmeans._kernels.triton.triton_internals import Binary, Leaf, Path, compile_kernel, parameter_names
+from xkmeans._kernels.triton.tiles import PADDING, Variant
+from xkmeans._kernels.triton.triton_internals import BUILD, Binary, Leaf, Path, compile_kernel, parameter_names
 
 _TYPE_NAMES = {
     "int8": "i8",
@@ -59,7 +63,7 @@ def is_dense(X: Array) -> bool:
     return column_stride == 1 and not any(size % _DENSE_MULTIPLES[name] for name, size in sizes.items())
 
 
-@cache
+@functools.cache
 def _pointer_type(dtype: Any) -> str:
     return "*" + _TYPE_NAMES[str(dtype).removeprefix("torch.")]
 
@@ -71,7 +75,7 @@ def type_of(value: Any) -> str:
     return "fp64" if isinstance(value, float) else _pointer_type(value.dtype)
 
 
-@cache
+@functools.cache
 def parameters(kernel: Any) -> tuple[tuple[str, bool], ...]:
     """The name of each parameter of a kernel, and whether it is a constant: those are written in capitals."""
     return tuple((name, name.isupper()) for name in parameter_names(kernel))
@@ -141,10 +145,21 @@ class Card:
         """Let this thread load and launch kernels."""
         driver.attach_thread(cuda.ordinal(device))
 
+    def stream(self, device: Device) -> int:
+        return cuda.current_stream(device)
+
+    def name_of(self, variant: Variant) -> str:
+        """That of a variant's kernels for this card, in the cache."""
+        single, power, width, dense = variant
+        return f"triton_{BUILD}_{self.specs.arch}_{single:d}_{power}_{width}_{dense:d}"
+
+    def has_compiled(self, variant: Variant) -> bool:
+        return bool(cache.stamps(self.name_of(variant) + READY))
+
     def bind(self, kernel: Any, programs: int, device: Device, arguments: Arguments) -> Callable[..., None]:
         """A `Launch` on those of `arguments` that the kernel names, on the stream of the library of `device`."""
         passed = list(_passed(kernel, arguments))
-        return Launch(self._function(kernel, arguments, passed), programs, cuda.current_stream(device), passed)
+        return Launch(self._function(kernel, arguments, passed), programs, self.stream(device), passed)
 
     def most_programs(self, kernel: Any, arguments: Arguments) -> int:
         """How many programs of a kernel the card runs at a time. Only the types of the arguments matter."""
@@ -155,14 +170,24 @@ class Card:
         return driver.Function(binary.cubin, binary.name, binary.threads, binary.shared)
 
     def _function(self, kernel: Any, arguments: Arguments, passed: list[_Passed]) -> _Loaded:
-        """The kernel for these constants and types. The first call compiles and loads it."""
+        """The kernel for these constants and types. The first call loads it, and compiles it if it must."""
         constants = tuple(arguments[name] for name, is_constant in parameters(kernel) if is_constant)
         types = tuple(type_of(value) for _, _, value in passed)
         key = kernel.__name__, arguments["DENSE"], constants, types
         if key not in self.loaded:
-            binary = self._compile(kernel, arguments, passed)
+            binary = self._from_cache(key, lambda: self._compile(kernel, arguments, passed))
             self.loaded[key] = _Loaded(self.load(binary), binary.spare_parameters)
         return self.loaded[key]
+
+    def _from_cache(self, key: tuple[Any, ...], compile_it: Callable[[], Binary]) -> Binary:
+        """Triton's own cache trusts damaged files, and a first look in it takes longer than most fits."""
+        name = f"{key[0]}-{cache.short_hash(repr((BUILD, self.specs.arch, key)))}.kernel"
+        if stored := cache.read(name):
+            return Binary(*pickle.loads(stored))
+        binary = shielded(lambda _: compile_it())
+        with suppress(OSError):
+            cache.write(name, pickle.dumps(tuple(binary)))
+        return binary
 
     def _compile(self, kernel: Any, arguments: Arguments, passed: list[_Passed]) -> Binary:
         multiples = _DENSE_MULTIPLES if arguments["DENSE"] else _MULTIPLES

@@ -114,17 +114,17 @@ class TritonKernels(DeviceKernels):
 
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
         centers = self.launcher.contiguous(centers, "float64")
-        screen = state.plan or plan_screen(block, centers, self.metric)
+        screen = state.screen or plan_screen(block, centers, self.metric)
         if not self._can_screen(block, screen):
             return super().assign(block, state, sums, centers)
-        state.plan = screen
+        state.screen = screen
         steps.GpuStepper(self.launcher, block, state, sums).assign(centers, sums)
 
     def descend(
         self, block: Block, state: AssignmentState, sums: ClusterSums, start: StepsTaken, plan: StepPlan
     ) -> StepsTaken:
-        if not self._can_screen(block, state.plan):
-            return super().descend(block, state, sums, start, plan)
+        if not self._can_screen(block, state.screen):
+            return super().descend(block, state, sums, start, plan.brief())
         return steps.GpuStepper(self.launcher, block, state, sums).descend(start, plan)
 
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
@@ -255,9 +255,8 @@ class TritonKernels(DeviceKernels):
         self._trusted = self.may_run(self.launcher.variant_of(block))
         return self._trusted
 
-    def _can_screen(self, block: Block, screen: Screen) -> bool:
-        """The screens scale rows in their own dtype, which float32 cannot do at the very ends of its range."""
-        return (screen.narrow or not block.fits_float32) and self._serves(block)
+    def _can_screen(self, block: Block, screen: Screen | None) -> bool:
+        return screen is not None and screen.suits(block) and self._serves(block)
 
     def _screen_once(self, kernel: Any, block: Block, centers: Array, screen: Screen, own: Arguments) -> None:
         """Run a kernel that takes all rows through the most precise screen that is made for many."""

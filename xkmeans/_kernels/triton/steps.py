@@ -8,8 +8,8 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, slices, to_host
-from xkmeans._kernels.hamerly import LEAST_TERM
 from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken, nesterov_momentum
+from xkmeans._kernels.screen import LEAST_TERM
 from xkmeans._kernels.triton import descent, launching, moves, records, tiles, updates
 from xkmeans._kernels.triton.card import Arguments
 from xkmeans._kernels.triton.launching import Launcher, Screening
@@ -124,7 +124,8 @@ class GpuStepper:
         state.gaps = launcher.contiguous(state.gaps, "float32")
         state.clusters = launcher.contiguous(state.clusters, "float64")
 
-        self.screening = Screening(launcher, block, state.plan, self.k)
+        assert state.screen is not None
+        self.screening = Screening(launcher, block, state.screen, self.k)
         self.sums = self._sums(sums)
         limits = launcher.empty(self.k + 1, "float32")
         bases = launcher.empty(self.k, "float32")

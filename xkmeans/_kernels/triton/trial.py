@@ -15,7 +15,7 @@ from xkmeans._core.device import HOST, Array, Device, to_host
 from xkmeans._core.exact_sums import grid_for
 from xkmeans._core.metrics import Metric, inverse_lengths
 from xkmeans._core.option_names import option_set_to
-from xkmeans._kernels import cuda
+from xkmeans._kernels import background, cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.pivots import SPREAD, Pivots
@@ -24,6 +24,7 @@ from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, StepPl
 from xkmeans._kernels.triton.card import Card
 from xkmeans._kernels.triton.kernels import TritonKernels
 from xkmeans._kernels.triton.tiles import Variant
+from xkmeans._kernels.urgency import Urgency
 
 # Each is more than a tile, and no multiple of one.
 _ROWS = 300
@@ -39,16 +40,32 @@ Outcomes = dict[str, Array]  # by the names that a verdict gives them
 
 
 class CheckedKernels(TritonKernels):
-    """Runs only variants that have passed their trial.
+    """Runs only variants that are compiled and have passed their trial. Until then it is portable.
 
-    For one that failed it warns once and turns portable, or if the tuned kernels are `required`, raises.
+    For one that failed it warns once and stays portable, or if the tuned kernels are `required`, raises.
     """
 
-    def __init__(self, metric: Metric, device: Device, card: Card, required: bool = False) -> None:
+    def __init__(self, metric: Metric, device: Device, card: Card, urgency: Urgency, required: bool = False) -> None:
         super().__init__(metric, device, card)
-        self.required = required
+        self.urgency, self.required = urgency, required
 
     def may_run(self, variant: Variant) -> bool:
+        is_trusted = self._is_at_hand(variant) and self._has_passed(variant)
+        self.name = TritonKernels.name if is_trusted else ArrayApiKernels.name
+        return is_trusted
+
+    def _is_at_hand(self, variant: Variant) -> bool:
+        """If it would have to be compiled, another process is asked to do that."""
+        if self.urgency.waits or _case(self.metric, variant) in self.card.verdicts:
+            return True
+        if self.card.has_compiled(variant):
+            return True
+        name = self.card.name_of(variant)
+        if self.urgency.orders and background.is_time_to_look(name, self.urgency):
+            background.order(name)
+        return False
+
+    def _has_passed(self, variant: Variant) -> bool:
         is_first = _case(self.metric, variant) not in self.card.verdicts
         fault = verdict(self.card, self.device, self.metric, variant)
         if fault is None:
@@ -56,7 +73,6 @@ class CheckedKernels(TritonKernels):
         if self.required:
             asked, other = option_set_to("kernels", "tuned"), option_set_to("kernels", "auto")
             raise RuntimeError(f"{asked} cannot run. {fault} Use {other}.")
-        self.name = ArrayApiKernels.name
         if is_first:
             warnings.warn(f"{fault} The portable kernels run instead, with the same results.", stacklevel=2)
         return False
@@ -68,6 +84,8 @@ def verdict(card: Card, device: Device, metric: Metric, variant: Variant) -> str
     if case not in card.verdicts:
         fault = _find_fault(card, device, metric, variant)
         card.verdicts[case] = fault and f"The Triton kernels failed their check on the {card.specs.name}: {fault}."
+        if not fault and not card.has_compiled(variant):
+            background.note_ready(card.name_of(variant))
     return card.verdicts[case]
 
 
@@ -87,7 +105,7 @@ def _case(metric: Metric, variant: Variant) -> tuple[Variant, bool, bool]:
     return variant, metric.unit_rows, metric.descends
 
 
-def _columns_for(variant: Variant) -> int:
+def columns_for(variant: Variant) -> int:
     """A number of columns that chooses this variant."""
     d = _DIRECT_COLUMNS
     if variant.power == 2:
@@ -98,7 +116,7 @@ def _columns_for(variant: Variant) -> int:
 def _hard_table(variant: Variant) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows, weights and centres, with rows for every stage of a sweep to settle."""
     rng = np.random.default_rng(0)
-    d = _columns_for(variant)
+    d = columns_for(variant)
     centers = rng.normal(size=(_CENTERS, d)) + 3
     centers[:4] = centers[0] + rng.normal(size=(4, d)) * 0.03  # too close for the first screen
     centers[4:8] = centers[4] + rng.normal(size=(4, d)) * 1e-8  # too close for any

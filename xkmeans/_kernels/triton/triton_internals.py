@@ -24,6 +24,8 @@ try:
 except ImportError as error:
     raise ImportError(f"Triton {triton.__version__} has moved something that xkmeans needs: {error}") from error
 
+BUILD = triton.__version__.replace("_", "-")  # of the compiler, for file names
+
 Path = tuple[int, ...]  # a parameter's place and, for a member of a named tuple, its place in that
 
 

@@ -1,0 +1,41 @@
+"""What the Numba kernels are compiled for. This module does not import Numba."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+NAME_PREFIX = "numba"
+
+# What is compiled together.
+FIT = "fit"  # all that fits and `predict` need
+PAIRS = "pairs"  # distances between all pairs, which read a table in any order alike
+
+# How a table lies in memory.
+BY_ROW = "rows"  # Each row is contiguous, though the rows may lie apart, as in a slice of the columns.
+STRIDED = "strided"  # any other way; column-major, as frames are, is the quickest
+
+Entries: TypeAlias = dict[Any, Callable[..., Any]]  # for each kernel of a variant, the function that runs it
+
+
+class CpuVariant(NamedTuple):
+    """The numbers of rows, columns and clusters play no part, nor do weights. Cosine shares Euclidean's."""
+
+    job: str
+    dtype: str  # NumPy's one-letter code
+    order: str
+    p: float
+
+    @classmethod
+    def of(cls, job: str, X: np.ndarray, p: float) -> "CpuVariant":
+        is_by_row = X.strides[1] == X.itemsize or X.shape[1] == 1
+        return cls(job, X.dtype.char, BY_ROW if is_by_row and job == FIT else STRIDED, p)
+
+    @classmethod
+    def named(cls, name: str) -> "CpuVariant":
+        _, job, dtype, order, p = name.split("_")
+        return cls(job, dtype, order, float(p))
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, (NAME_PREFIX, *self)))
