@@ -121,7 +121,7 @@ class Bench:
         return {
             "triton": lambda: ours("triton", X, "tuned"),
             "flashlib": lambda: peer(flashlib_descent),
-            "cpu": lambda: ours("cpu", to_host(X), "auto"),
+            "cpu": lambda: ours("cpu", to_host(X), "tuned"),
             "portable": lambda: ours("portable", X, "portable"),
             "torch": lambda: peer(torch_descent),
         }
@@ -133,7 +133,8 @@ class Bench:
             def seconds(rows):
                 return self.timed(lambda: xkmeans.kmeans(rows, len(start), refine=refine, random_state=0), 15)
 
-            seconds(to_host(X[:n]))  # Long enough for the CPU kernels to be compiled.
+            for rows in (X[:n], to_host(X[:n])):  # so that no timed call runs the portable kernels in their place
+                xkmeans.kmeans(rows, len(start), kernels="tuned")
             (on_gpu, fit), (on_cpu, _) = seconds(X[:n]), seconds(to_host(X[:n]))
             return {"seconds": on_gpu, "over_cpu": on_gpu / on_cpu, "backend": fit.backend}
 

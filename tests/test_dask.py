@@ -12,6 +12,7 @@ import pytest
 import oracle
 import xkmeans
 from parity import METRICS, TABLE, WEIGHTS, assert_same, check_fit
+from xkmeans._algorithms.partition import Clusters
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.dispatch import Engine
 
@@ -147,7 +148,7 @@ def test_refusals():
 def test_a_task_leaves_its_inputs_as_they_were(kernels):
     from xkmeans._data import dask_tasks as tasks
 
-    setup, group = tasks.Setup(Metric(), Engine("numpy", kernels), None), ([TABLE], [None], [0])
+    setup, group = tasks.Setup(Metric(), Engine("numpy", kernels), None, 0), ([TABLE], [None], [0])
     surveyed = tasks.survey(setup, *group)
     survey = surveyed[1][0]
 
@@ -162,6 +163,19 @@ def test_a_task_leaves_its_inputs_as_they_were(kernels):
     before = deepcopy(held)
     assert assign(TABLE[-6:-3], held)[1][0].moved > 0
     assert pickle.dumps(deepcopy(held)) == pickle.dumps(deepcopy(before))
+
+
+def test_dask_sees_the_size_of_what_a_worker_holds():
+    from dask.sizeof import sizeof
+
+    from xkmeans._data import dask_tasks as tasks
+
+    setup, group = tasks.Setup(Metric("cosine"), Engine(), None, 0), ([TABLE], [None], [0])
+    surveyed = tasks.survey(setup, *group)
+    layout = surveyed[1][0].sum_layout(4, setup.metric)
+    updated = tasks.Update(setup, 1.0, lambda *_: None, (), np.eye(4), layout).run(*group, surveyed, None)
+    assert sizeof(surveyed) > 8 * len(TABLE)
+    assert sizeof(updated) > 8 * len(TABLE)
 
 
 @pytest.mark.slow
@@ -202,3 +216,23 @@ class TestWorkerProcesses:
         check_fit(chunked(), TABLE, 6, init=TABLE[-6:], tol=0, kernels="portable")
         assert len(passes) > 5
         assert killed[0] not in client.run(os.getpid).values()
+
+    @pytest.mark.parametrize("turn", [1, 3])
+    def test_a_table_survives_a_workers_death(self, client, monkeypatch, turn):
+        wanted, passes, count_weights = (
+            xkmeans.cluster_table(FRAME, 5, refine=False, random_state=0),
+            [],
+            Clusters._count,
+        )
+
+        def count_and_kill(clusters):
+            count_weights(clusters)
+            passes.append(clusters)
+            if len(passes) == turn:
+                os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+
+        client.wait_for_workers(2)
+        monkeypatch.setattr(Clusters, "_count", count_and_kill)
+        options = {"refine": False, "random_state": np.random.default_rng(0), "scheduler": client.scheduler.address}
+        assert xkmeans.cluster_table(FRAME, 5, **options).labels.equals(wanted.labels)
+        assert len(passes) > turn

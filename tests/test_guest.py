@@ -1,4 +1,4 @@
-"""The library as a guest in someone's process: imports, threads, forks, signals, memory and the compile cache."""
+"""The library as a guest in someone's process: imports, threads, forks, signals and memory."""
 
 import os
 import select
@@ -13,23 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import oracle
 import xkmeans
-from xkmeans._core.machine import default_threads
+from processes import PRELUDE, python
 
-PRELUDE = "import sys, warnings, numpy as np, xkmeans\nX = np.random.default_rng(0).normal(size=(200, 2))\n"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
-
-
-def python(code, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
-        env=os.environ | environment, capture_output=True, text=True, timeout=600,
-    )  # fmt: skip
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 def test_importing_loads_no_large_library():
@@ -47,71 +38,6 @@ def test_importing_loads_no_large_library():
         "dask",
     }
     assert python(f"print(*{heavy} & set(sys.modules))") == []
-
-
-@pytest.mark.slow
-def test_the_first_small_fit_does_not_compile_and_a_later_process_need_not(tmp_path):
-    pytest.importorskip("numba")
-    fit = "fit = xkmeans.kmeans(X, 5, random_state=0, kernels={!r}); print(fit.kernels, fit.inertia)\n"
-    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    first, inertia, loaded = python(fit.format("auto") + "print('numba' in sys.modules)", **cache)
-    assert (first, loaded) == ("portable", "False")
-    assert python(fit.format("tuned"), **cache) == ["numba", inertia]
-    misses = "from xkmeans._kernels.numba.sweep import sweep; print(len(sweep.stats.cache_misses))"
-    assert python(fit.format("auto") + misses, **cache) == ["numba", inertia, "0"]
-
-
-@pytest.mark.slow
-def test_a_cache_file_that_holds_another_metrics_code_is_not_used(tmp_path):
-    pytest.importorskip("numba")
-    code = """
-        from xkmeans._core.metrics import Metric
-        from xkmeans._core.blocks import Block
-        from xkmeans._kernels.numba.kernels import HOST, NumbaKernels
-        block, zero = Block.dense(np.array([[3.0, 4.0]]), HOST), (np.zeros((1, 2)), np.zeros(1, np.int32))
-        for p in (1.0, 2.0):
-            print(*NumbaKernels(Metric("minkowski", p), 1).costs(block, slice(0, 1), *zero))
-    """
-    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ["7.0", "25.0"]
-    first, second = tmp_path.glob("*/passes.find_costs*.nbc")
-    first.write_bytes(second.read_bytes())
-    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == ["7.0", "25.0"]
-
-
-def test_without_numba_it_says_so_once():
-    code = """
-        sys.modules["numba"] = None
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            print(*(xkmeans.kmeans(np.resize(X, (1_000_000, 2)), 200, init=X).kernels for _ in range(2)), len(caught))
-    """
-    assert python(code) == ["portable", "portable", "1"]
-
-
-CHANGES_TO_NUMBA = {
-    "another hidden parameter": """
-        from llvmlite import ir
-        usual = callconv.CPUCallConv.get_function_type
-        def longer(*given):
-            known = usual(*given)
-            return ir.FunctionType(known.return_type, [known.args[0], *known.args])
-        callconv.CPUCallConv.get_function_type = longer
-    """,
-    "no switch for reference counts": "del options.DefaultOptions._nrt, cpu._options_mixin._nrt",
-    "a module that has moved": "sys.modules['numba.core.registry'] = None",
-}
-
-
-@pytest.mark.parametrize("change", CHANGES_TO_NUMBA)
-def test_a_numba_whose_internals_have_changed_gives_way_to_the_portable_kernels(change):
-    pytest.importorskip("numba")
-    fit = """
-        X = np.resize(X, (200_000, 2))
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            fit = xkmeans.kmeans(X, 200, init=X[:200], n_threads=2)
-        print(fit.kernels, fit.sizes.max(), ["Numba" in str(each.message) for each in caught])
-    """
-    parts = "import numba; from numba.core import callconv, cpu, options", CHANGES_TO_NUMBA[change], fit
-    assert python("\n".join(map(textwrap.dedent, parts))) == ["portable", "1000", "[True]"]
 
 
 @pytest.mark.slow
@@ -309,8 +235,46 @@ def test_seeding_stays_small_where_the_screen_cannot_tell_rows_apart(kernels):
     assert peak < 30e6  # All pairs of one pass would take 140 MB.
 
 
-def test_the_default_number_of_threads(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4}, raising=False)
-    for setting, expected in {"": 3, "2": 2, "2,1": 2, "64": 3, "none": 3}.items():
-        monkeypatch.setenv("OMP_NUM_THREADS", setting)
-        assert default_threads() == expected
+def test_one_tiny_cell_adds_few_limbs_and_still_counts(kernels):
+    X = np.random.default_rng(0).normal(size=(600, 200))
+    X[:, 0] = 0
+    options = {"init": X[:300], "tol": 1e9, "kernels": kernels}
+    _, usual = peak_memory(lambda: xkmeans.kmeans(X, 300, **options))
+    X[0, 0] = 1e-300
+    _, peak = peak_memory(lambda: xkmeans.kmeans(X, 300, **options))
+    assert peak < 2 * usual
+    fit = xkmeans.kmeans(X, 3, init=X[:3], tol=0, kernels=kernels)
+    assert fit.centers[fit.labels[0], 0] == 1e-300 / fit.sizes[fit.labels[0]]
+
+
+@pytest.mark.slow
+def test_wide_categories_stay_near_the_memory_budget():
+    codes = np.random.default_rng(0).integers(1000, size=(20_000, 5))
+    table = pd.DataFrame(codes, columns=list("abcde"))
+    options = {"categorical": list("abcde"), "memory": "50MB", "refine": False, "tol": 1e9}
+    tracemalloc.start()
+    try:
+        xkmeans.cluster_table(table, 3, **options).predict(table)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 250e6  # The whole matrix would take 800 MB.
+
+
+def test_a_slow_source_holds_up_no_other_fit():
+    entered, done = threading.Event(), threading.Event()
+
+    class Slow(xkmeans.Source):
+        n, d = 6, 1
+
+        def blocks(self, rows):
+            entered.set()
+            assert done.wait(20), "the other fit waited for this one"
+            yield np.arange(6.0)[:, None]
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(xkmeans.kmeans, Slow(), 2)
+        entered.wait()
+        assert xkmeans.kmeans(np.arange(6.0)[:, None], 2, memory="1MB").inertia == 4
+        done.set()
+        assert slow.result().inertia == 4

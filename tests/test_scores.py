@@ -190,3 +190,11 @@ def test_a_range_that_starts_past_the_distinct_rows_has_no_elbow():
 def test_bad_ranges(ks, message):
     with pytest.raises(ValueError, match=message):
         xkmeans.choose_k(B, ks)
+
+
+def test_clusters_with_one_centre_or_no_spread_get_the_extreme_scores():
+    labels = [0, 0, 1, 1]
+    assert xkmeans.davies_bouldin_score([[-1], [1], [-5], [5]], labels) == np.inf
+    assert xkmeans.calinski_harabasz_score([[-1], [1], [-5], [5]], labels) == 0
+    assert xkmeans.davies_bouldin_score([[1], [1], [5], [5]], labels) == 0
+    assert xkmeans.calinski_harabasz_score([[1], [1], [5], [5]], labels) == np.inf

@@ -1,6 +1,7 @@
 """`cluster_table` on frames: which columns it uses, how it encodes them, and what it reports."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -115,7 +116,7 @@ def test_what_is_no_table_gets_advice_that_fits():
     for given_table, advice in [
         (pd.Series([1]), "Make a frame"),
         (io.StringIO(), "path, or"),
-        (pl.LazyFrame(), "Collect"),
+        (SimpleNamespace(collect=None), "Collect"),
     ]:
         with pytest.raises(TypeError, match=advice):
             fit(given_table)

@@ -1,5 +1,6 @@
 """The scores of Calinski and Harabasz (1974) and of Davies and Bouldin (1979), from one pass over the rows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +46,11 @@ def _block_scatter(kernels: Kernels, block: Block, state: AssignmentState, cente
 
 
 def _calinski_harabasz(centers: np.ndarray, weights: np.ndarray, within: float, n: float) -> float:
-    if not within:
-        return 1.0
     k = len(centers)
     offsets = centers - centers[0]  # so that nothing cancels far from the origin
     between = weights @ ((offsets - np.average(offsets, axis=0, weights=weights)) ** 2).sum(axis=1)
+    if not within:
+        return math.inf if between else 0.0
     return float(between * (n - k) / (within * (k - 1)))
 
 
@@ -59,6 +60,8 @@ def _davies_bouldin(rows: Rows, centers: Array, radii: np.ndarray) -> float:
     for some in slices(k, max(1, _PAIRS_AT_ONCE // k)):
         block = Block.dense(centers[some, :], rows.compute_device)
         distances = to_host(rows.kernels.distances(block, centers, np.float64))
-        overlaps = (radii[some, None] + radii) / np.where(distances > 0, distances, np.inf)
+        overlaps = np.full_like(distances, np.inf)  # Two clusters with one centre could not overlap more.
+        np.divide(radii[some, None] + radii, distances, out=overlaps, where=distances > 0)
+        np.fill_diagonal(overlaps[:, some], 0.0)
         total += overlaps.max(axis=1).sum()
     return float(total / k)

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xkmeans._algorithms import seeding
-from xkmeans._algorithms.lloyd import Descent, Limits, descend, mean_variance, round_and_order
+from xkmeans._algorithms.lloyd import Descent, Limits, descend, mean_variance, renumber, round_and_order
+from xkmeans._algorithms.numbering import matching_order
 from xkmeans._algorithms.options import Options, check_fittable
 from xkmeans._algorithms.partition import Clusters, Partition
 from xkmeans._algorithms.passes import cost_at_nearest
@@ -83,7 +84,8 @@ def fit(context: FitContext, k: int, starts: Iterator[np.ndarray] | None = None)
     if not context.searches(k):
         return best
     better = search(context, best, context.options.effort)
-    return finish(context, best, min(best.restarts), better)._replace(restarts=best.restarts)
+    outcome = finish(context, best, min(best.restarts), better)._replace(restarts=best.restarts)
+    return keep_numbers(context, outcome) if context.options.given_start else outcome
 
 
 def start(context: FitContext, k: int, starts: Iterator[np.ndarray]) -> Outcome:
@@ -126,6 +128,17 @@ def finish(context: FitContext, best: Outcome, cost_to_beat: float, better: np.n
     if partition.rows is rows:
         return best
     return best._replace(partition=Partition(rows, partition.centers, rounding=True))  # It was of a copy of the table.
+
+
+def keep_numbers(context: FitContext, outcome: Outcome) -> Outcome:
+    """The search drops centres and adds others at the end, so give the clusters the numbers of the given start."""
+    partition = outcome.partition
+    given = seeding.given_centers(context.options.init, context.rows, partition.k)
+    order = matching_order(context.sample.rows, given, partition.centers)
+    if np.array_equal(order, np.arange(partition.k)):
+        return outcome
+    renumber(partition, order, context.limits(partition), outcome.descent)
+    return outcome._replace(cost=partition.cost())
 
 
 def descended(context: FitContext, partition: Partition, loosely: bool = False, near_cost: float = 0.0) -> Outcome:

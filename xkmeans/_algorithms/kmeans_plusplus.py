@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from xkmeans._algorithms.sampling import centers_at, weights_of
+from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import length, to_host
 from xkmeans._data.memory import MemoryRows
 from xkmeans._kernels.records import Offers
@@ -53,6 +54,7 @@ def greedy_seeds(
         if not len(drawn):  # Every distinct row is a centre already.
             return np.array(seeds + [0 if existing else seeds[0]] * missing, np.int64)
         bars = rng.random(len(drawn)) * costs[drawn]
+        bars[0] = -1.0  # The first is drawn by the costs as they are, so each round accepts one, however it rounds.
         offers = Offers(drawn, bars, *pairing.gaining_pairs(drawn, costs))
         seeds += rows.kernels.pick_seeds(offers, costs, weights, trials, missing)
     return np.array(seeds, np.int64)
@@ -61,6 +63,8 @@ def greedy_seeds(
 def _draw_rows(mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Indices drawn with replacement, in proportion to `mass`; none if it is all zero."""
     running = np.add.accumulate(mass)
+    if not math.isfinite(running[-1]):
+        raise ChangedInputError("its costs are no longer finite")
     if not running[-1] > _LEAST_MASS:
         return np.empty(0, np.int64)
     return running.searchsorted((1.0 - rng.random(count)) * running[-1])

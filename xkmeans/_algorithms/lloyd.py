@@ -4,9 +4,13 @@ Kernels take the steps that are clear of every limit by themselves (see `lloyd_s
 other, and that one is judged here, from sums whose order no backend can change.
 """
 
+import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from xkmeans._algorithms import passes
 from xkmeans._algorithms.centers import best_centers
@@ -18,6 +22,7 @@ from xkmeans._kernels.records import ClusterSums, StepPlan
 
 StopReason = Literal["converged", "tol", "settled", "max_iter", "few_distinct_rows", "cycle"]
 _CLOSE = 1e-6  # Far more than the share by which the order of its terms can change a sum.
+_ROUNDED_PLACES = 4  # units in the last place by which a mean may be off, after its limbs are added and divided
 _MOST_STEPS = 1 << 30  # of one plan, so that kernels can count them in an int32
 
 
@@ -63,10 +68,10 @@ def _stop_reason(update: _Update, limits: Limits) -> StopReason | None:
     return None
 
 
-def _clear_steps(limits: Limits, done: int) -> StepPlan:
+def _clear_steps(limits: Limits, noise: float, done: int) -> StepPlan:
     """The steps that kernels may take after `done` iterations: those that are well clear of every limit."""
     margin = 1 + 2 * _CLOSE
-    least_shift, least_gain = limits.shift * margin, limits.gain * margin
+    least_shift, least_gain = limits.shift * margin, max(limits.gain, noise) * margin
     most_steps = min(limits.max_iter - done, _MOST_STEPS)
     return StepPlan(most_steps, least_shift, least_gain, limits.momentum, done, limits.tick)
 
@@ -96,13 +101,14 @@ class _Stepper:
         self.partition, self.limits, self.gains, self.ordered = partition, limits, gains, ordered
         self.reason: StopReason | None = None
         self._last_update: Array | None = None
-        self._seen: set[bytes] = set()  # the centres of each step, where the cost may rise and so they may recur
+        self._noise = _rounding_noise(partition)
+        self._seen: set[bytes] = set()  # a digest of the centres of each step that may have raised the cost
 
     def can_go_on(self) -> bool:
         return not self.partition.empty and len(self.gains) < self.limits.max_iter
 
     def take_clear_steps(self) -> None:
-        taken = self.partition.take_steps(_clear_steps(self.limits, len(self.gains)), self._last_update)
+        taken = self.partition.take_steps(_clear_steps(self.limits, self._noise, len(self.gains)), self._last_update)
         if taken is None or not taken.gains:
             return
         self.gains += taken.gains
@@ -112,7 +118,7 @@ class _Stepper:
 
     def take_judged_step(self) -> None:
         partition, limits = self.partition, self.limits
-        update = _measured_update(partition, limits)
+        update = _measured_update(partition, limits, self._noise)
         self.reason = _stop_reason(update, limits)
         centers = update.centers
         if not self.reason:
@@ -124,7 +130,7 @@ class _Stepper:
             limits.tick(moved)
         if not moved:
             self._converge()
-        elif not self.reason and not partition.metric.descends:
+        elif not self.reason and (update.gain <= self._noise or not partition.has_plain_means):
             self._watch_for_cycle(centers)
 
     def _converge(self) -> None:
@@ -133,13 +139,20 @@ class _Stepper:
         self.reason = "converged"
 
     def _watch_for_cycle(self, centers: Array) -> None:
-        fingerprint = to_host(centers).tobytes()
+        fingerprint = hashlib.sha256(to_host(centers).tobytes()).digest()
         if fingerprint in self._seen:
             self.reason = "cycle"
         self._seen.add(fingerprint)
 
 
-def _measured_update(partition: Partition, limits: Limits) -> _Update:
+def _rounding_noise(partition: Partition) -> float:
+    """The most cost that rounding the means can add. In a cycle of steps, some update saves no more than this."""
+    survey = partition.rows.survey
+    last_place = _ROUNDED_PLACES * math.ulp(1.0 if partition.metric.unit_rows else survey.largest)
+    return survey.n * survey.heaviest * partition.rows.d * last_place**2
+
+
+def _measured_update(partition: Partition, limits: Limits, noise: float) -> _Update:
     """The next centres. A figure that comes near its limit is added up exactly, so all backends judge it alike."""
     xp, metric = partition.device.xp, partition.metric
     centers, saved = best_centers(partition)
@@ -161,7 +174,7 @@ def _measured_update(partition: Partition, limits: Limits) -> _Update:
         return _Update(centers, shift, partition.cost() - passes.total_cost(partition.states, positions))
     weights = shift_weights(partition.sums, partition.centers, metric)
     gain = float(shifts @ weights)
-    if _is_close(gain, limits.gain):
+    if _is_close(gain, limits.gain) or _is_close(gain, noise):
         gain = exact_sum(differences * differences * weights[:, None])
     return _Update(centers, shift, gain)
 
@@ -193,8 +206,16 @@ def round_and_order(partition: Partition, limits: Limits, descent: Descent, orde
         centers = _with_spares_last(partition, centers)
     if ordered:
         centers = partition.sort_by(centers)
-    if centers is partition.centers:
-        return
+    if centers is not partition.centers:
+        _reassign(partition, centers, limits, descent, ordered)
+
+
+def renumber(partition: Partition, order: np.ndarray, limits: Limits, descent: Descent) -> None:
+    """Let cluster `order[j]` be called j. Ties go to the lowest number, so that too can move rows."""
+    _reassign(partition, partition.renumber(order, partition.centers), limits, descent, ordered=False)
+
+
+def _reassign(partition: Partition, centers: Array, limits: Limits, descent: Descent, ordered: bool) -> None:
     moved, _ = partition.move_to(centers)
     if moved and descent.reason == "converged":
         descend(partition, limits, descent, ordered)

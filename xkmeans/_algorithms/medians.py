@@ -13,12 +13,14 @@ import numpy as np
 
 from xkmeans._algorithms.partition import Clusters
 from xkmeans._algorithms.passes import pivot_stats, weight_units
+from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import to_host
 from xkmeans._kernels.pivots import HIGH, LEFT, LOW, RIGHT, SPREAD, Pivots, PivotStats
 
 _LIST_ALL = 1 << 14  # cells of a table so small that one pass lists them all
 _LISTED_SHARE = 1 / 64  # of a larger table's cells, that a pass aims to list at most: sorting them then costs little
 _INTERPOLATED_PASSES = 3  # After this many, every other pivot halves its bracket, so that the search must end.
+_MOST_PASSES = 200  # 64 halvings leave one float, and a few passes are lost to lists that overflow.
 _WEIGHT_STEPS = 2.0**52  # A weight, or half a sum of weights, is a whole number of these parts of 1.
 
 
@@ -53,7 +55,9 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
     most_listed = max(_LIST_ALL, _LISTED_SHARE * cells)
     bracket = None
     passes = 0
-    while unknown.any():
+    for _ in range(_MOST_PASSES):
+        if not unknown.any():
+            return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, units, 1)))
         stats = pivot_stats(clusters.states, Pivots(pivots, ones, windows, units * unknown.any(axis=1)), p=1)
         if stats.listed is None:  # More cells lay near the pivots than their brackets suggested.
             windows = np.zeros_like(start)
@@ -82,7 +86,7 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
         )
         pivots = _next_pivots(bracket, halve=passes > _INTERPOLATED_PASSES and passes % 2 == 0)
         windows = _next_windows(bracket, unknown, sizes[:, None], most_listed)
-    return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, units, 1)))
+    raise ChangedInputError("the passes for its medians disagree")
 
 
 def _first_bracket(pivots: np.ndarray, mean_distances: np.ndarray) -> _Bracket:

@@ -20,7 +20,9 @@ from xkmeans._data.rows import Rows
 from xkmeans._kernels.records import Query
 
 _SPLIT_GAIN = 0.1  # About the share of a typical cluster's cost that a second centre in it would save.
+_WITHIN = 4  # times a row's mean cost: twice the usual distance from a centre
 _ROWS_PER_REVIEW = 10  # for each cluster, between two looks for starved centres, as in scikit-learn
+_LEAST_START_ROWS = 8  # for each cluster, so that a sample of random size has enough
 _POOL_BATCHES = 256  # drawn in one pass over the table
 _POOL_CELLS = 1 << 22  # at most, in those batches together: tens of megabytes
 _POOL_SPARE = 64  # rows more than are needed, so that a random number of them is never zero
@@ -68,18 +70,16 @@ class Learner:
         return clusters.labels(), clusters.cost()
 
     def _revive(self, clusters: Clusters, ratio: float, cost: float) -> bool:
-        """Move centres that have no rows, or few and next to no use, onto the batch's worst-served rows.
-
-        A small cluster far from the others is starved too, but dropping it would cost much, so it stays.
-        """
+        """Move centres that have few rows and next to no use onto the batch's worst-served rows."""
         batch = clusters.rows
         counts = self.counts + to_host(clusters.weights)
-        wasted = counts == 0
+        is_starved = counts == 0
         if self.unreviewed >= _ROWS_PER_REVIEW * len(counts):
             self.unreviewed = 0
-            starved = np.flatnonzero(counts < ratio * counts.max())
-            if len(starved) and len(counts) > 1:
-                wasted[starved] |= self._useless(batch, starved, counts, _SPLIT_GAIN * cost * counts.mean())
+            is_starved |= counts < ratio * counts.max()
+        wasted = np.zeros_like(is_starved)
+        if is_starved.any() and len(counts) > 1:
+            wasted[is_starved] = self._useless(batch, np.flatnonzero(is_starved), counts, cost)
         if not wasted.any():
             return False
         wanted = min(int(wasted.sum()), math.ceil(batch.n / 2))
@@ -92,25 +92,30 @@ class Learner:
         self.counts[moved] = 0
         return True
 
-    def _useless(self, batch: Rows, some: np.ndarray, counts: np.ndarray, bar: float) -> np.ndarray:
-        """Which of `some` centres could hand their rows to a neighbour for less than `bar`."""
+    def _useless(self, batch: Rows, some: np.ndarray, counts: np.ndarray, cost: float) -> np.ndarray:
+        """Which of `some` centres lie within a neighbour, and could hand it their rows for little. `cost` is a row's.
+
+        One that stands apart stays, however long it has had no rows: its cluster may be rare, or out of season.
+        """
         points, put = self.centers[some], batch.compute_device.put
         block = Block.dense(batch.device.put(points), batch.device, largest=float(np.abs(points).max()))
         query = Query(put(self.centers), excluded=put(some.astype(np.int32)), discounts=put(np.ones(len(counts))))
         others = to_host(batch.kernels.nearest(block, query))
-        useless = counts[some] * batch.metric.cost(points, self.centers[others]) < bar
-        # Of two that are useless only beside each other, the one with more rows stays.
-        rank = np.argsort(np.argsort(counts, kind="stable"))
-        return useless & (rank[some] < rank[others])
+        handing_over = batch.metric.cost(points, self.centers[others])  # for each of its rows
+        is_within = handing_over <= _WITHIN * cost
+        useless = is_within & (counts[some] * handing_over <= _SPLIT_GAIN * cost * counts.mean())
+        # Of two that are useless only beside each other, the one with more rows stays, or else the first.
+        rank = np.argsort(np.argsort(-counts, kind="stable"))
+        return useless & (rank[some] > rank[others])
 
 
 def first_centers(rows: Rows, options: Options, size: int, rng: np.random.Generator) -> Learner:
-    """Start from the centres given, or from a whole fit of about `size` rows."""
+    """Start from the centres given, or from a whole fit of about `size` rows, in which far groups show."""
     k = options.k
     check_fittable(rows, k)
     if options.given_start:
         return Learner(seeding.given_centers(options.init, rows, k), np.zeros(k), rows.dtype)
-    sample = Sample.whole(rows, k).rows if size >= rows.n else next(_batches(rows, size, 1, k, rng))
+    sample = seeding.working_sample(rows, k, rng, size=max(size, _LEAST_START_ROWS * k)).rows
     partition = fit(FitContext(sample, options, rng), k).partition
     centers = to_host(partition.centers).copy()
     counts = to_host(partition.sums.sizes()).copy()
@@ -134,6 +139,8 @@ def fit_batches(rows: Rows, learner: Learner, schedule: Schedule, rng: np.random
 
     That step costs little more than labelling them. It can only lower the cost, and leaves no cluster empty.
     """
+    if not ordered:  # Only all rows can show that a given centre has none.
+        learner.centers = to_host(Partition(rows, learner.centers).centers)
     _run(rows, learner, schedule, rng)
     partition, limits = Partition(rows, learner.centers), Limits(max_iter=1)
     round_and_order(partition, limits, descend(partition, limits), ordered)

@@ -4,18 +4,18 @@ The pull of a cell is its weight times |offset|^(p - 1), so the imbalance rises 
 for all coordinates at once, by secant steps inside a shrinking bracket. Each step is one pass with exact sums.
 """
 
-from itertools import count
-
 import numpy as np
 
 from xkmeans._algorithms.partition import Clusters
 from xkmeans._algorithms.passes import pivot_stats, weight_units
+from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import to_host
 from xkmeans._kernels.pivots import HIGH, LEFT, LOW, RIGHT, Pivots
 
 _PRECISION = 2.0**-36  # as a share of the cells' range. The cost is flat at its minimum, so this does not show in it.
 _FIRST_STEP = 1 / 256  # of that range: the old centre is usually near
 _SECANT_PASSES = 8  # After this many, every other step halves the bracket, so that the search must end.
+_MOST_PASSES = 100  # 36 halvings reach the precision.
 _LEAST_RANGE = 1e-300  # has an inverse in float64
 
 
@@ -28,9 +28,9 @@ def minimisers(clusters: Clusters) -> np.ndarray:
     pivots = np.clip(start, least, greatest)
     unknown = high > low
     last = None  # the pivots and imbalances of the pass before
-    for passes in count(1):
+    for passes in range(1, _MOST_PASSES):
         if not unknown.any():
-            break
+            return pivots
         furthest = np.maximum(np.maximum(pivots - least, greatest - pivots), _LEAST_RANGE)
         imbalance = _imbalance(clusters, pivots, furthest, weight_units(weights) * unknown.any(axis=1))
         low = np.where(unknown & (imbalance <= 0), pivots, low)
@@ -46,7 +46,7 @@ def minimisers(clusters: Clusters) -> np.ndarray:
         is_trusted = (guesses > low) & (guesses < high) & (passes < _SECANT_PASSES or passes % 2 == 0)
         last = pivots, imbalance
         pivots = np.where(unknown, np.where(is_trusted, guesses, (low + high) / 2), pivots)
-    return pivots
+    raise ChangedInputError("the passes for its centres disagree")
 
 
 def _cell_ranges(clusters: Clusters, start: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from xkmeans._algorithms import passes
 from xkmeans._core.blocks import Block
+from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import Array, device_of, length, to_host
 from xkmeans._data.memory import SoleState
 from xkmeans._data.rows import Rows
@@ -108,7 +109,7 @@ class Partition(Clusters):
     def take_steps(self, plan: StepPlan, last_update: Array | None) -> StepsTaken | None:
         """Let the kernels take Lloyd's steps until a decision is due. None if they cannot on this table or metric."""
         sole = self.states.sole()
-        if sole is None or not self.metric.has_mean_centers or self._rounds:
+        if sole is None or not self.has_plain_means:
             return None
         block, state = sole
         start = StepsTaken(self.centers, self.positions, last_update)
@@ -144,9 +145,18 @@ class Partition(Clusters):
         ordered = firsts[order]
         if (ordered[:-1] == ordered[1:]).any():
             order = np.lexsort(values.T[::-1])
+        return self.renumber(order, centers)
+
+    def renumber(self, order: np.ndarray, centers: Array) -> Array:
+        """Let cluster `order[j]` be called j. Returns `centers` in that order, for the `move_to` that must follow."""
         self.states.update(_renumber_block, self.sums, order)
         self.sums.table[...] = _reordered(self.sums.table, order)
         return _reordered(centers, order)
+
+    @property
+    def has_plain_means(self) -> bool:
+        """Whether an update is that of `lloyd_step`, and nothing more."""
+        return self.metric.has_mean_centers and not self._rounds
 
     @property
     def _rounds(self) -> bool:
@@ -157,9 +167,14 @@ class Partition(Clusters):
         self._assign()
 
     def _repair(self) -> None:
-        """Move the centres of empty clusters onto the worst-served rows, for as long as one of those would gain."""
+        """Move the centres of empty clusters onto the worst-served rows, for as long as one of those would gain.
+
+        A centre keeps the row that it was put on, so each round fills a cluster for good, and k rounds are enough.
+        """
         xp = self.device.xp
-        while self.empty:
+        for _ in range(self.k):
+            if not self.empty:
+                return
             costs, indices = passes.costliest_rows(self.states, self.positions, self.empty)
             if not len(indices):
                 return
@@ -169,9 +184,11 @@ class Partition(Clusters):
             if not would_gain.any():
                 return
             centers = to_host(self.centers).copy()
-            vacant = np.flatnonzero(to_host(self.weights) == 0)
-            centers[vacant[: would_gain.sum()]] = to_host(candidates)[would_gain]
+            vacant = np.flatnonzero(to_host(self.weights) == 0)[: would_gain.sum()]
+            centers[vacant] = to_host(candidates)[would_gain]
             self._place(self.device.put(centers))
+            if self.empty and not to_host(self.weights)[vacant].any():
+                raise ChangedInputError("no row went to a centre that was put on one")
 
 
 def _positions(rows: Rows, centers: Array) -> Array:

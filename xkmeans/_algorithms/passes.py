@@ -21,7 +21,11 @@ def positions_for(rows: Rows, centers: Array, name: str = "the centres have") ->
     if centers.shape[1] != rows.d:
         raise ValueError(f"X has {rows.d} columns, but {name} {centers.shape[1]}.")
     positions = rows.kernels.positions(centers)
-    return np.array(positions, order="C") if isinstance(positions, np.ndarray) else positions
+    if not isinstance(positions, np.ndarray):
+        return positions
+    if not np.isfinite(positions).all():
+        raise ValueError(f"The values that {name} must all be finite.")
+    return np.array(positions, order="C")
 
 
 def nearest_labels(kernels: Kernels, block: Block, centers: Array) -> Array:

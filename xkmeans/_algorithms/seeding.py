@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from xkmeans._algorithms.kmeans_plusplus import greedy_seeds
 from xkmeans._algorithms.partition import Partition
 from xkmeans._algorithms.sampling import Sample, centers_at, sample_by_importance, sample_by_weight, weights_of
 from xkmeans._core.device import to_host
+from xkmeans._core.inputs import Columns, match_columns
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows
 from xkmeans._data.survey import checked_points
@@ -21,6 +23,7 @@ INITS = ("k-means++", "random", "uniform")
 # A working sample has enough rows to tell good optima from better ones, and for each cluster enough to place its
 # centre: more of them where that is still a small share of the table.
 _SAMPLE_ROWS = 8192
+_SAMPLE_CELLS = 1 << 23  # in those rows at most, as the sample is outside the memory budget
 _LEAST_ROWS_PER_CLUSTER, _MOST_ROWS_PER_CLUSTER = 100, 400
 _SMALL_SHARE = 10
 _PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by need only be rough.
@@ -28,22 +31,30 @@ _PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by 
 _POOL_ROWS_PER_CLUSTER, _POOL_ROWS = 4, 256
 
 
-def sample_size(n: int, k: int) -> int:
-    least = _SAMPLE_ROWS + _LEAST_ROWS_PER_CLUSTER * k
+@dataclass(frozen=True)
+class EarlierFit:
+    """What a start from an earlier result takes of it."""
+
+    centers: np.ndarray
+    columns: Columns | None
+
+
+def sample_size(n: int, d: int, k: int) -> int:
+    least = min(_SAMPLE_ROWS, _SAMPLE_CELLS // d) + _LEAST_ROWS_PER_CLUSTER * k
     return max(least, min(n // _SMALL_SHARE, _MOST_ROWS_PER_CLUSTER * k))
 
 
 def working_sample(
-    rows: Rows, k: int, rng: np.random.Generator, look: Callable[[Partition], object] | None = None
+    rows: Rows, k: int, rng: np.random.Generator, look: Callable[[Partition], object] | None = None, size: int = 0
 ) -> Sample:
     """The rows that seeding and the search work on: all of a small table, an importance sample of a large one.
 
-    `look` is shown the rough partition of all rows that the sample is drawn by.
+    `look` is shown the rough partition of all rows that the sample is drawn by. `size` replaces the usual one.
     """
-    size = sample_size(rows.n, k)
+    size = size or sample_size(rows.n, rows.d, k)
     if rows.n <= 2 * size:  # Drawing would take longer than it saves.
         return Sample.whole(rows, k)
-    pilot = sample_by_weight(rows, size // _PILOT_SHARE, k, rng).rows
+    pilot = sample_by_weight(rows, max(size // _PILOT_SHARE, _POOL_ROWS), k, rng).rows
     seeds = greedy_seeds(pilot, min(k, pilot.n), rng, _PILOT_TRIALS)
     rough = Partition(rows, centers_at(pilot, seeds))
     if look:
@@ -91,6 +102,10 @@ def called_centers(init: Callable[..., Any], rows: Rows, k: int, rng: np.random.
 
 def given_centers(init: Any, rows: Rows, k: int) -> np.ndarray:
     """Check the centres that a user supplied."""
+    if isinstance(init, EarlierFit):
+        earlier, init = init, init.centers
+        if earlier.columns and rows.columns and earlier.columns != rows.columns:
+            init = init[:, match_columns(earlier.columns, rows.columns, "init")]
     centers = checked_points(init, "init", rows.metric, rows.columns)
     for axis, (wanted, what) in enumerate([(k, "clusters"), (rows.d, "features of the data")]):
         if centers.shape[axis] != wanted:

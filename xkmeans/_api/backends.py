@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.machine import default_threads
 from xkmeans._kernels import cuda, readiness
 from xkmeans._kernels.triton import availability
@@ -16,6 +17,7 @@ class Status:
     detail: str
 
 
+@own_error_state
 def backends() -> dict[str, Status]:
     """The status of the backends "numpy" and "cupy", and of the tuned kernel sets "numba" and "triton".
 

@@ -18,10 +18,11 @@ from xkmeans._algorithms.passes import nearest_labels
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.silhouettes import silhouettes
 from xkmeans._api.fitting import complaint, progress_bar, result_of
+from xkmeans._api.kmeans import kmeans
 from xkmeans._api.result import Clustering, ConvergenceWarning
-from xkmeans._core.checks import Seed, as_generator, check_count
+from xkmeans._core.checks import Seed, as_generator, check_count, check_options, keywords_of
 from xkmeans._core.device import to_host
-from xkmeans._core.guest import cached_property
+from xkmeans._core.guest import cached_property, own_error_state
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import Engine
@@ -107,6 +108,7 @@ class _Judge:
         return Score(partition.k, inertia, float(silhouette), *dispersion)
 
 
+@own_error_state
 def choose_k(
     X: Any,
     ks: Iterable[int] = range(1, 11),
@@ -127,10 +129,13 @@ def choose_k(
     Other arguments are those of `kmeans`, but `init` cannot be an array. A range that runs past the number of
     distinct rows is cut short. See `Choice` for the result.
     """
+    check_options("choose_k", options, ["ks", *keywords_of(kmeans)])
     wanted = _checked_range(ks)
     widest = Options(wanted[-1], **options)
     if widest.given_start:
-        raise ValueError("init cannot be an array in choose_k, which tries several numbers of clusters.")
+        raise ValueError(
+            "init cannot be an array or an earlier result in choose_k, which tries several numbers of clusters."
+        )
     measure, engine = Metric.named(metric, p, center), Engine(backend, kernels, n_threads, memory)
     with open_rows(X, measure, engine, widest.comparisons * len(wanted) / 2, weights=sample_weight) as rows:
         check_fittable(rows, wanted[0])
@@ -139,7 +144,7 @@ def choose_k(
             judge = _Judge(context)
             choice = _recommend(context, judge, _fit_each(context, judge, wanted), wanted[-1])
     if message := complaint(choice.best):
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return choice
 
 

@@ -6,11 +6,13 @@ import numpy as np
 
 from xkmeans._algorithms.passes import center_distances, positions_for
 from xkmeans._core.device import Array
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_in_memory
 from xkmeans._kernels.dispatch import EXACT_COMPARISON, Engine
 
 
+@own_error_state
 def pairwise_distances(
     X: Any,
     Y: Any = None,

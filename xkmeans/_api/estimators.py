@@ -30,14 +30,16 @@ from xkmeans._api.estimator_parameters import (
     real_from,
     whole_from,
 )
-from xkmeans._api.fitting import complaint, fit_rows
+from xkmeans._api.fitting import as_start, complaint, fit_rows
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import HOST, Array, device_of, to_host
-from xkmeans._core.inputs import check_shape, refuse_masked, refuse_sparse
+from xkmeans._core.guest import own_error_state
+from xkmeans._core.inputs import as_matrix, check_shape, collected, refuse_masked, refuse_sparse
 from xkmeans._core.metrics import METRICS, Metric
 from xkmeans._data.opening import as_source, is_dask, is_streamed, open_rows
 from xkmeans._data.rows import Rows
 from xkmeans._data.sources import Source
+from xkmeans._data.survey import checked_points
 from xkmeans._kernels.dispatch import Engine
 
 _COUNT = whole_from(1)
@@ -57,7 +59,7 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     _constraints: ClassVar[dict[str, list[Constraint]]] = {
         "n_clusters": [_COUNT],
-        "init": [one_of(*seeding.INITS), CALLABLE, ARRAY_LIKE],
+        "init": [one_of(*seeding.INITS), CALLABLE, ARRAY_LIKE, instance_of(result.Clustering, "xkmeans.Clustering")],
         "n_init": [one_of("auto"), _COUNT],
         "max_iter": [_COUNT],
         "tol": [real_from(0)],
@@ -90,16 +92,21 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def predict(self, X: Any) -> Array:
         """The label of each row's nearest centre."""
-        return result.predict(self._checked(X), self.cluster_centers_, self._metric, self._engine)
+        return result.predict(self._checked(X), self._centers, self._metric, self._engine)
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
-        return result.transform(self._checked(X), self.cluster_centers_, self._metric, self._engine)
+        return result.transform(self._checked(X), self._centers, self._metric, self._engine)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of X at the centres, negated so that higher is better."""
         X, weights = self._checked(X), _by_position(sample_weight)
-        return -result.inertia(X, self.cluster_centers_, self._metric, self._engine, weights)
+        return -result.inertia(X, self._centers, self._metric, self._engine, weights)
+
+    @property
+    def _centers(self) -> Array:
+        """`cluster_centers_`, which a user may have set to a list or cast to any type."""
+        return as_matrix(self.cluster_centers_, "cluster_centers_").values
 
     @property
     def _engine(self) -> Engine:
@@ -108,7 +115,7 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     @property
     def _n_features_out(self) -> int:
         """The number of columns that `transform` gives, as `ClassNamePrefixFeaturesOutMixin` documents."""
-        return int(self.cluster_centers_.shape[0])
+        return int(self._centers.shape[0])
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
         """scikit-learn's checks of names and shape, with no copy. Arrays of other libraries stay where they are."""
@@ -116,6 +123,7 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             if self._needs_no_checks(X):
                 return X
             check_is_fitted(self, "cluster_centers_")
+        X = collected(X)
         if is_dask(X) or is_streamed(X):
             X = X if is_dask(X) or isinstance(X, np.ndarray) else as_source(X)
             self._check_order(X, reset)
@@ -154,7 +162,7 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if given and self.n_init != 1:
             name = type(self).__name__
             message = f"Explicit initial center position passed: performing only one init in {name} "
-            warnings.warn(f"{message}instead of n_init={self.n_init}.", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"{message}instead of n_init={self.n_init}.", RuntimeWarning, stacklevel=4)
         return 1 if given else int(self.n_init)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -245,15 +253,16 @@ class KMeans(_KMeansBase):
         self.n_threads = n_threads
         self.memory = memory
 
+    @own_error_state
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
         check_parameters(self, self._constraints)
         X = self._checked(X, reset=True)
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = "algorithm='elkan' doesn't make sense for a single cluster, and is ignored."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         self._n_init = self._starts(usual=_KMEANS_STARTS)
-        options = Options(self.n_clusters, self.init, self._n_init, self.refine, self.max_iter, self.tol)
+        options = Options(self.n_clusters, as_start(self.init), self._n_init, self.refine, self.max_iter, self.tol)
         metric = Metric.named(self.metric, self.p, self.center)
         with open_rows(X, metric, self._engine, options.comparisons, weights=_by_position(sample_weight)) as rows:
             fit = fit_rows(rows, options, _generator(self.random_state))
@@ -269,7 +278,7 @@ class KMeans(_KMeansBase):
             self._narrate()
         problem = complaint(fit)
         if problem:
-            warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+            warnings.warn(problem, ConvergenceWarning, stacklevel=3)
         return self
 
     @property
@@ -343,13 +352,14 @@ class MiniBatchKMeans(_KMeansBase):
         self.n_threads = n_threads
         self.memory = memory
 
+    @own_error_state
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X from random batches of them. `y` is ignored."""
         check_parameters(self, self._constraints)
         X = self._checked(X, reset=True)
         rng = _generator(self.random_state)
         self._n_init = self._starts(usual=_MINIBATCH_STARTS)
-        options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
+        options = Options(self.n_clusters, as_start(self.init), self._n_init, max_iter=self.max_iter)
         with open_rows(X, self._metric, self._engine, options.comparisons, weights=_by_position(sample_weight)) as rows:
             learner = self._start(rows, options, rng)
             batch = min(int(self.batch_size), rows.n)
@@ -364,22 +374,23 @@ class MiniBatchKMeans(_KMeansBase):
         if partition.empty:
             found = partition.k - partition.empty
             message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({partition.k})."
-            warnings.warn(f"{message} X has only {found} distinct rows.", ConvergenceWarning, stacklevel=2)
+            warnings.warn(f"{message} X has only {found} distinct rows.", ConvergenceWarning, stacklevel=3)
         return self
 
+    @own_error_state
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Update the centres from one more batch. Clusters keep their numbers, and a refused batch changes nothing."""
         check_parameters(self, self._constraints)
-        first = not hasattr(self, "_learner")
+        first = not hasattr(self, "cluster_centers_")
         X = self._checked(X, reset=first)
         with open_rows(X, self._metric, self._engine, 4 * self.n_clusters, weights=_by_position(sample_weight)) as rows:
             if first:
                 self._n_init = self._starts(usual=_MINIBATCH_STARTS)
-                options = Options(self.n_clusters, self.init, self._n_init, max_iter=self.max_iter)
+                options = Options(self.n_clusters, as_start(self.init), self._n_init, max_iter=self.max_iter)
                 learner = self._start(rows, options, _generator(self.random_state))
                 learner.counts[:] = 0  # The step below counts those rows.
             else:
-                learner = self._learner.resumed(to_host(self.cluster_centers_))
+                learner = self._resumed(rows)
             learner.step(rows, self.reassignment_ratio)
             self._adopt(learner, rows)
             if self.compute_labels:
@@ -394,9 +405,18 @@ class MiniBatchKMeans(_KMeansBase):
             size = _INIT_BATCHES * k
             if self.init_size:
                 message = f"init_size={self.init_size} should be larger than n_clusters={k}, so {size} rows are used."
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
         self._init_size = min(int(size), rows.n)
         return first_centers(rows, options, self._init_size, rng)
+
+    def _resumed(self, rows: Rows) -> Learner:
+        """A learner that goes on from `cluster_centers_`, even if a user has set them."""
+        centers = checked_points(self.cluster_centers_, "cluster_centers_", rows.metric, None)
+        if hasattr(self, "_learner"):
+            return self._learner.resumed(centers)
+        if centers.shape != (self.n_clusters, rows.d):
+            raise ValueError(f"cluster_centers_ must have shape {(self.n_clusters, rows.d)}, got {centers.shape}.")
+        return Learner(centers, np.zeros(len(centers)), rows.dtype)
 
     def _adopt(self, learner: Learner, rows: Rows) -> None:
         """Keep a learner, and publish its centres."""
@@ -410,6 +430,7 @@ class MiniBatchKMeans(_KMeansBase):
         return hasattr(self, "cluster_centers_")
 
 
+@own_error_state
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,

@@ -2,14 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from xkmeans._algorithms.fit import FitContext, Outcome, fit
 from xkmeans._algorithms.options import Options
+from xkmeans._algorithms.seeding import EarlierFit
 from xkmeans._api.result import Clustering
+from xkmeans._core.device import to_host
 from xkmeans._core.option_names import option_name, option_set_to
 from xkmeans._data.rows import Rows
+
+
+def as_start(init: Any) -> Any:
+    """A user's `init`, with an earlier result reduced to what the algorithms take of it."""
+    if isinstance(init, Clustering):
+        return EarlierFit(to_host(init.centers), init.columns)
+    if hasattr(type(init), "predict"):
+        advice = "pass it to cluster_table" if hasattr(type(init), "profile") else "pass its cluster_centers_"
+        raise TypeError(f"init cannot be a {type(init).__name__} here; {advice}.")
+    return init
 
 
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator | None) -> Clustering:

@@ -4,14 +4,16 @@ import warnings
 from typing import Any
 
 from xkmeans._algorithms.options import Options
-from xkmeans._api.fitting import complaint, fit_rows
+from xkmeans._api.fitting import as_start, complaint, fit_rows
 from xkmeans._api.result import Clustering, ConvergenceWarning
 from xkmeans._core.checks import Seed, as_generator
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import Engine
 
 
+@own_error_state
 def kmeans(
     X: Any,
     n_clusters: int,
@@ -39,9 +41,10 @@ def kmeans(
             changed nor scaled. float32 gives float32 centres, and anything else float64.
         n_clusters: How many clusters to find.
         init: "k-means++"; "random" (different rows); "uniform" (points in the bounding box); an array of
-            centres, whose order is kept; or `init(X, n_clusters, random_state)`, which returns such an array.
-        n_init: How many starts to try. An array is one start.
-        refine: Whether to search past the first local optimum. "auto" does, unless `init` is an array; False
+            centres or an earlier `Clustering`, whose cluster numbers carry over; or
+            `init(X, n_clusters, random_state)`, which returns such an array.
+        n_init: How many starts to try. Given centres are one start.
+        refine: Whether to search past the first local optimum. "auto" does, unless centres are given; False
             is the textbook algorithm; a number multiplies the default effort.
         max_iter: The most iterations of any one descent.
         tol: A descent stops once the centres' total squared shift is at most this share of the columns'
@@ -53,19 +56,21 @@ def kmeans(
         random_state: A whole number, a NumPy `Generator` or `RandomState`, or None for a fresh seed.
         backend: None computes where X is, unless the job is too small for its GPU. "numpy" and "cupy" move it
             there, and "auto" to a GPU if that pays. Results always come back to X's library and device.
-        kernels: "portable" (Array API only), "tuned" (an error where there are none) or "auto".
-        n_threads: Threads for the tuned CPU kernels. The default follows CPU affinity and OMP_NUM_THREADS.
+        kernels: "portable" (Array API only); "tuned", which waits for any compile and is an error where there are
+            none; or "auto", which runs the portable ones until the tuned ones are compiled.
+        n_threads: Threads for the tuned CPU kernels. The default follows CPU affinity and quota,
+            OMP_NUM_THREADS and `threadpoolctl`.
         memory: The memory that a streamed table may use, in bytes or as text such as "2GB".
         progress: Whether to show a progress bar on standard error.
 
     Warns:
         ConvergenceWarning: At `max_iter`, or if there are fewer distinct rows than clusters.
     """
-    options = Options(n_clusters, init, n_init, refine, max_iter, tol, progress)
+    options = Options(n_clusters, as_start(init), n_init, refine, max_iter, tol, progress)
     engine = Engine(backend, kernels, n_threads, memory)
     rng = None if random_state is None else as_generator(random_state)
     with open_rows(X, Metric.named(metric, p, center), engine, options.comparisons, weights=sample_weight) as rows:
         result = fit_rows(rows, options, rng)
     if message := complaint(result):
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return result

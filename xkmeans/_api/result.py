@@ -7,6 +7,7 @@ from typing import Any
 from xkmeans._algorithms.lloyd import StopReason
 from xkmeans._algorithms.passes import center_distances, cost_at_nearest, nearest_labels, positions_for
 from xkmeans._core.device import Array, to_host
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
@@ -29,7 +30,7 @@ class Clustering:
         n_iter: The iterations of the last descent.
         stop_reason: Why it ended: "converged" (no label changed), "tol" (the centres all but stopped),
             "settled" (a refined fit all but stopped gaining), "max_iter" (raise it),
-            "few_distinct_rows" (lower `n_clusters`) or "cycle" (`center="mean"` only).
+            "few_distinct_rows" (lower `n_clusters`) or "cycle" (the centres came round again).
         history: The inertia after each of those iterations.
         restarts: The inertia of each restart, before refinement.
         backend: The array library that computed the fit.
@@ -55,11 +56,11 @@ class Clustering:
 
     def predict(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
         """The label of each row's nearest centre. `kernels`, `n_threads` and `memory` are as in `kmeans`."""
-        return predict(X, self.centers, self.metric, Engine(backend, **options), self.columns)
+        return predict(X, self.centers, self.metric, Engine.for_call("predict", backend, options), self.columns)
 
     def transform(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
         """The distance from each row to each centre. Options are as in `predict`."""
-        return transform(X, self.centers, self.metric, Engine(backend, **options), self.columns)
+        return transform(X, self.centers, self.metric, Engine.for_call("transform", backend, options), self.columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file that `xkmeans.load` opens, on any machine."""
@@ -76,17 +77,20 @@ class Clustering:
         }
 
 
+@own_error_state
 def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
     with open_rows(X, metric, engine, centers.shape[0], columns=columns) as rows:
         return rows.per_row(nearest_labels, positions_for(rows, centers))
 
 
+@own_error_state
 def inertia(X: Any, centers: Array, metric: Metric, engine: Engine, weights: Any = None) -> float:
     """The weighted cost of any rows at their nearest centres."""
     with open_rows(X, metric, engine, centers.shape[0], weights=weights) as rows:
         return metric.reported(cost_at_nearest(rows, positions_for(rows, centers)))
 
 
+@own_error_state
 def transform(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
     with open_rows(X, metric, engine, EXACT_COMPARISON * centers.shape[0], columns=columns) as rows:
         return rows.per_row(center_distances, positions_for(rows, centers), rows.dtype)

@@ -11,6 +11,7 @@ from xkmeans._algorithms.partition import Clusters
 from xkmeans._algorithms.silhouettes import center_silhouettes, silhouettes
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import HOST, Array, device_of, to_host
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.inputs import refuse_masked
 from xkmeans._core.metrics import Metric
 from xkmeans._data.memory import MemoryRows
@@ -58,6 +59,7 @@ def _labelled(
         yield rows, codes
 
 
+@own_error_state
 def silhouette_samples(
     X: Any, labels: Any, *, metric: str = "euclidean", p: float = 2, backend: str | None = None, **options: Any
 ) -> Array:
@@ -65,10 +67,12 @@ def silhouette_samples(
 
     Labels may be any sortable values. `metric`, `p`, `backend`, `kernels` and `n_threads` are as in `kmeans`.
     """
-    with _labelled(X, labels, Metric.named(metric, p), Engine(backend, **options), None) as (rows, codes):
+    engine = Engine.for_call("silhouette_samples", backend, options)
+    with _labelled(X, labels, Metric.named(metric, p), engine, None) as (rows, codes):
         return rows.output_device.put(silhouettes(rows, codes, np.arange(rows.n)).astype(rows.dtype))
 
 
+@own_error_state
 def sampled_silhouettes(
     X: Any,
     labels: Any,
@@ -84,7 +88,8 @@ def sampled_silhouettes(
     if size is not None:
         size = check_count("sample_size", size)
     rng = as_generator(random_state)
-    with _labelled(X, labels, Metric.named(metric, p), Engine(backend, **options), size) as (rows, codes):
+    engine = Engine.for_call("silhouette_score", backend, options)
+    with _labelled(X, labels, Metric.named(metric, p), engine, size) as (rows, codes):
         whole = size is None or size >= rows.n
         which = np.arange(rows.n) if whole else np.sort(rng.choice(rows.n, size, replace=False))
         return which, silhouettes(rows, codes, which)
@@ -106,15 +111,17 @@ def silhouette_score(
     return float(sampled_silhouettes(X, labels, sample_size, **options)[1].mean())
 
 
+@own_error_state
 def center_silhouette_score(
     X: Any, labels: Any, *, metric: str = "euclidean", p: float = 2, backend: str | None = None, **options: Any
 ) -> float:
     """The mean silhouette with distances to the metric's centres in place of mean distances, in linear time."""
-    measure, engine = Metric.named(metric, p), Engine(backend, **options)
+    measure, engine = Metric.named(metric, p), Engine.for_call("center_silhouette_score", backend, options)
     with _labelled(X, labels, measure, engine, _CENTER_SILHOUETTE_DISTANCES) as (rows, codes):
         return float(center_silhouettes(rows, codes).mean())
 
 
+@own_error_state
 def _dispersion(X: Any, labels: Any, engine: Engine) -> Dispersion:
     with _labelled(X, labels, Metric(), engine, _DISPERSION_DISTANCES) as (rows, codes):
         return dispersion_scores(Clusters.labelled(rows, codes, int(codes.max()) + 1))
@@ -122,9 +129,9 @@ def _dispersion(X: Any, labels: Any, engine: Engine) -> Dispersion:
 
 def calinski_harabasz_score(X: Any, labels: Any, *, backend: str | None = None, **options: Any) -> float:
     """The variance between clusters over that within them; higher is better. Euclidean only."""
-    return _dispersion(X, labels, Engine(backend, **options)).calinski_harabasz
+    return _dispersion(X, labels, Engine.for_call("calinski_harabasz_score", backend, options)).calinski_harabasz
 
 
 def davies_bouldin_score(X: Any, labels: Any, *, backend: str | None = None, **options: Any) -> float:
     """How much each cluster overlaps its most similar one, on average; lower is better. Euclidean only."""
-    return _dispersion(X, labels, Engine(backend, **options)).davies_bouldin
+    return _dispersion(X, labels, Engine.for_call("davies_bouldin_score", backend, options)).davies_bouldin

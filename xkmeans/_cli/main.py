@@ -3,19 +3,23 @@
 import errno
 import io
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from threading import current_thread, main_thread
 
 from xkmeans._cli.arguments import UsageError, parser
 from xkmeans._core.option_names import spelled_as_flags
 
-# Exit statuses. The last two are what a shell reports for SIGINT and SIGPIPE.
+# Exit statuses. A shell reports 128 plus the number of a signal; SIGINT's is 2, and SIGPIPE's 13.
 _BAD_INPUT = 1
 _BAD_ARGUMENTS = 2
-_INTERRUPTED = 130
-_CLOSED_PIPE = 141
+_SIGNALLED = 128
+_INTERRUPTED = _SIGNALLED + 2
+_CLOSED_PIPE = _SIGNALLED + 13
 
 _FONT_WARNING = "The font lacks some characters of the column names, so the pictures show boxes for them."
 
@@ -25,7 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name must not fail the run in an ASCII terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(argv)
+        with _ending_cleanly():
+            _run(argv)
+    except _Terminated as ending:
+        return _SIGNALLED + ending.args[0]
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
     except UsageError as error:
@@ -42,10 +49,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Terminated(BaseException):
+    """Its argument is the number of the signal."""
+
+
+@contextmanager
+def _ending_cleanly() -> Iterator[None]:
+    """Let a request to end unwind the command, as Ctrl-C does, so that its drafts and temporary files are deleted."""
+
+    def terminate(number: int, _: object) -> None:
+        raise _Terminated(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    with ExitStack() as handlers:
+        for number in numbers:
+            if current_thread() is main_thread() and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+                handlers.callback(signal.signal, number, signal.signal(number, terminate))
+        yield
+
+
 def _run(argv: Sequence[str] | None) -> None:
     arguments = parser().parse_args(argv)
     if arguments.command is None:
-        raise UsageError("name a command: fit, predict or info (see xkmeans --help)")
+        raise UsageError("name a command: fit, predict, info or warm (see xkmeans --help)")
     command = import_module(f"xkmeans._cli.{arguments.command}")  # only now, so that --help is quick
     with spelled_as_flags(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

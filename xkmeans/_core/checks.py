@@ -1,8 +1,9 @@
 """Checks of single arguments, with messages that name them."""
 
 import difflib
+import inspect
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -42,6 +43,12 @@ def check_options(function: str, given: Iterable[str], known: Collection[str]) -
             similar = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {similar[0]!r}?" if similar else f"It takes {', '.join(known)}."
             raise TypeError(f"{function} has no option {name!r}. {hint}")
+
+
+def keywords_of(function: Callable[..., Any]) -> list[str]:
+    """The names of the options that a function takes by keyword alone."""
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
 
 
 def _subject(name: str) -> str:

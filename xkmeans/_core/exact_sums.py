@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import HOST, Array, Device, device_of, slices, to_host
 
 DIGIT_BITS = 30  # Millions of digits this long add exactly in float64.
@@ -16,6 +17,7 @@ DIGITS = 3  # Even if the top one holds a single bit, these hold more than a flo
 LOWEST_TOP = -33  # Scaling a lower position up to the units would overflow.
 LOWEST_POSITION = LOWEST_TOP - DIGITS + 1
 POSITIONS = 96  # in a vector that holds a digit for each, from the lowest: more than the range of float64 needs
+NOT_FINITE = 34  # The position of infinity's exponent. The limits on cells and weights keep totals below it.
 _PLACES = 2.0 ** (DIGIT_BITS * np.arange(DIGITS))[:, None]
 _MOST_DIGITS_ADDED = 1 << (53 - DIGIT_BITS)
 _HOST_VALUES = 5000  # Their digits stay below 128 KiB, from which malloc asks the system for fresh pages.
@@ -66,6 +68,8 @@ class Total:
         largest = float(xp.max(values))
         if largest == 0:
             return cls()
+        if not math.isfinite(largest):
+            return cls({NOT_FINITE: 1})
         top = max((math.frexp(largest)[1] - 1) // DIGIT_BITS, LOWEST_TOP)
         scaled = values * math.ldexp(1.0, -top * DIGIT_BITS)
         digits = xp.floor(scaled * device.put(_PLACES))
@@ -87,6 +91,8 @@ class Total:
     def __float__(self) -> float:
         if not self.digits:
             return 0.0
+        if max(self.digits) >= NOT_FINITE:
+            raise ChangedInputError("its costs are no longer finite")
         lowest = max(self.digits) - DIGITS + 1
         whole = sum(digit << (at - lowest) * DIGIT_BITS for at, digit in self.digits.items() if at >= lowest)
         return math.ldexp(whole, lowest * DIGIT_BITS)

@@ -38,6 +38,7 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, keep_byte
     over the rows checks them, where they live.
     """
     refuse_sparse(X, name)
+    X = collected(X)
     names = None
     if hasattr(X, "columns"):
         X, names = _from_frame(X, name, columns)
@@ -54,6 +55,11 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, keep_byte
     if X.dtype != xp.float64 and not stays_bytes:
         X = _as_floats(X, device, name)
     return Matrix(X, device, np.float64 if device.widest_float == xp.float64 else np.float32, names)
+
+
+def collected(X: Any) -> Any:
+    """A Polars `LazyFrame` as a frame, and anything else as it is."""
+    return X.collect() if _is_instance(X, "polars", "LazyFrame") else X
 
 
 def _as_floats(X: Array, device: Device, name: str) -> Array:
@@ -164,6 +170,8 @@ def _from_host(values: Any, name: str) -> np.ndarray:
             return array.astype(np.float64)
         except (TypeError, ValueError):
             _refuse_first_non_number(array, name)
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and its like, from ml_dtypes
+        return array.astype(np.float32)
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}.")
     if array.dtype.isnative and array.flags.aligned:
@@ -190,6 +198,9 @@ def _from_frame(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndarr
         return _from_pandas(frame, name, wanted)
     import narwhals
 
+    if not isinstance(narwhals.from_native(frame, pass_through=True), narwhals.DataFrame):
+        kinds = "an array, or a pandas, Polars, PyArrow or Dask frame"
+        raise TypeError(f"{name} must be {kinds}; got a {type(frame).__name__}. Convert it first.")
     frame = narwhals.from_native(frame, eager_only=True)
     columns = tuple(frame.columns)
     if wanted is not None and wanted != columns:

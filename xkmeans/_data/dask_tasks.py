@@ -13,6 +13,7 @@ import numpy as np
 
 from xkmeans._core.blocks import Block, DenseCells
 from xkmeans._core.device import Array, Device, device_of, to_host
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.inputs import Columns, as_matrix, as_weights
 from xkmeans._core.metrics import Metric
 from xkmeans._data.survey import BlockFacts, Survey, survey_block
@@ -50,11 +51,13 @@ class Setup:
         return self.engine.place(values, work=math.inf)
 
 
+@own_error_state
 def floats(chunk: Any) -> Any:
     """A partition or chunk as an array that the kernels take. An empty one is never used."""
     return as_matrix(chunk).values if len(chunk) else np.empty((0, 0))
 
 
+@own_error_state
 def survey(setup: Setup, chunks: Sequence[Any], weights: Sequence[Any], starts: list[int]) -> Surveyed:
     """A refusal is a result, so that the client raises that of the first bad row, whichever task ends first."""
     facts: list[BlockFacts | None] = []
@@ -81,11 +84,13 @@ class Pass:
     operation: Callable[..., Any]
     arguments: tuple[Any, ...]
 
+    @own_error_state
     def map(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed) -> list[Any]:
         with self.setup.kernels(chunks[0]) as kernels:
             blocks = self._blocks(chunks, weights, starts, surveyed)
             return [self.operation(kernels, block, *self.arguments) for block in blocks]
 
+    @own_error_state
     def map_states(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed, last: Updated) -> list[Any]:
         with self.setup.kernels(chunks[0]) as kernels:
             pairs = zip(self._blocks(chunks, weights, starts, surveyed), last[0], strict=True)
@@ -104,6 +109,7 @@ class Update(Pass):
     first_centers: np.ndarray
     layout: SumLayout
 
+    @own_error_state
     def run(self, chunks: Any, weights: Any, starts: list[int], surveyed: Surveyed, last: Updated | None) -> Updated:
         """The new states, and what each block adds to the sums. `last` is what the group's last update returned."""
         states, changes = [], []
@@ -132,6 +138,7 @@ class PerRow:
     arguments: tuple[Any, ...]
     meta: Array  # its result for no rows
 
+    @own_error_state
     def __call__(self, chunk: Any, start: int | None, number: int) -> Array:
         if not len(chunk):
             return self.meta

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.blocks import Block
-from xkmeans._core.device import Array, Device
+from xkmeans._core.changes import ChangedInputError, spot_rows
+from xkmeans._core.device import HOST, Array, Device, to_host
 from xkmeans._core.inputs import Matrix
 from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.survey import survey_block
@@ -33,7 +34,17 @@ class MemoryRows(Rows):
         self._matrix = matrix
         weights = None if weights is None else self.compute_device.put(weights)
         unchecked = Block.dense(device.put(matrix.values), device, weights)
+        self._spots = self._spot_rows()
         self.block, self.survey = survey_block(kernels, unchecked, name, matrix.columns)
+
+    def check_unchanged(self) -> None:
+        if self._spot_rows() != self._spots:
+            raise ChangedInputError("some of its cells have other values now")
+
+    def _spot_rows(self) -> bytes:
+        """Of a table that is read in place, in main memory. A look at a GPU's would be a wait."""
+        is_watched = self.device is HOST and self.output_device.on_cpu
+        return spot_rows(to_host(self._matrix.values)) if is_watched else b""
 
     def source(self) -> Array:
         return self._matrix.in_floats().values
@@ -64,6 +75,10 @@ class SampledRows(MemoryRows):
         if self.device is self._table.device:
             return self._table.place_sample(n, k)
         return self.device, self.kernels
+
+    def _spot_rows(self) -> bytes:
+        """It is a copy, which nobody else can change."""
+        return b""
 
     def source(self) -> Array:
         """In the library of the user's table, wherever the sample was placed."""

@@ -11,9 +11,10 @@ from xkmeans._core.device import HOST, Device, to_host
 from xkmeans._core.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
 from xkmeans._core.metrics import Metric
 from xkmeans._data.budget import memory_budget
+from xkmeans._data.mapped import mapped_source, open_npy
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows, explain_full_gpu
-from xkmeans._data.sources import ArraySource, Source, checked_weights, float_type, map_npy
+from xkmeans._data.sources import ArraySource, Source, checked_weights, float_type
 from xkmeans._data.streamed import StreamedRows, block_rows, row_bytes
 from xkmeans._kernels.dispatch import Engine, Route, is_upload, work_of
 
@@ -75,14 +76,14 @@ def is_streamed(X: Any) -> bool:
 def as_source(X: Any, columns: Columns | None = None) -> Source:
     """A path, an array or a source as a source. `columns` picks and orders those that have names."""
     if isinstance(X, np.ndarray):
-        return ArraySource(X)
+        return mapped_source(X) if isinstance(X, np.memmap) else ArraySource(X)
     if isinstance(X, Source):
         if columns and X.columns is not None and tuple(X.columns) != columns:
             raise ValueError(f"X has the columns {list(X.columns)}, but the fit's are {list(columns)}.")
         return X
     path = Path(X).expanduser()
     if path.suffix.lower() == ".npy" and not path.is_dir():
-        return ArraySource(map_npy(path))
+        return open_npy(path)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise ValueError(f"A path as X must be .npy or Parquet. For {path}, use xkmeans.cluster_table.")
     from xkmeans._data.parquet import ParquetSource

@@ -13,6 +13,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSelector, LocalFileSystem
 
+from xkmeans._core.changes import FileStamps
 from xkmeans._core.inputs import Columns, check_shape, match_columns
 from xkmeans._data.sources import Source, batch_rows
 
@@ -36,6 +37,7 @@ class ParquetTable:
             self._keys_by_file, key_schema = _find_files(Path(path).absolute())
         if not self._keys_by_file:
             raise ValueError(f"{os.fspath(path)} holds no Parquet files.")
+        self._stamps = FileStamps(self._keys_by_file)
         self.n = 0
         schemas = {}
         for file in self._keys_by_file:
@@ -52,6 +54,15 @@ class ParquetTable:
     def batches(self, rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows in order, at most `rows` at a time, with the named columns in the types of `schema`."""
         schema = self.schema if columns is None else pa.schema([self.schema.field(name) for name in columns])
+        self._stamps.check()
+        try:
+            yield from self._batches(rows, schema)
+        except (ValueError, OSError):
+            self._stamps.check()  # A change is the likely cause.
+            raise
+        self._stamps.check()
+
+    def _batches(self, rows: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         for file, keys in self._keys_by_file.items():
             with _naming_in_errors(file), pq.ParquetFile(file, buffer_size=_READ_BUFFER, pre_buffer=False) as reader:
                 stored = set(reader.schema_arrow.names)

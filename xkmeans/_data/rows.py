@@ -8,12 +8,13 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from xkmeans._core.blocks import Block
+from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import HOST, Array, Device
 from xkmeans._core.guest import cached_property
 from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import for_caller, option_set_to
-from xkmeans._data.survey import Survey
+from xkmeans._data.survey import Survey, limbs_in_use, with_limbs
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.cuda import is_out_of_memory
 from xkmeans._kernels.dispatch import Engine, work_of
@@ -21,6 +22,7 @@ from xkmeans._kernels.records import AssignmentState, ClusterSums, SumLayout
 
 T = TypeVar("T")
 
+_USUAL_LIMBS = 6  # Weighted float64 rows may need so many. More are worth a pass to find those that stay empty.
 _SAMPLE_PASSES = 40  # about what seeding and a short search take. It only sizes the job.
 
 
@@ -70,7 +72,10 @@ class Rows(ABC):
 
     @cached_property
     def sum_layout(self) -> SumLayout:
-        return self.survey.sum_layout(self.d, self.metric)
+        layout = self.survey.sum_layout(self.d, self.metric)
+        if len(layout.grid) <= _USUAL_LIMBS:
+            return layout
+        return with_limbs(layout, set().union(*self.map(limbs_in_use, layout)))
 
     @abstractmethod
     def source(self) -> Any:
@@ -95,6 +100,9 @@ class Rows(ABC):
         It may run later, and on any run of rows, so it cannot use weights.
         """
 
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise `ChangedInputError` if there is a sign that the rows are no longer those that were surveyed."""
+
     def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:
         """The device and the kernels for a copy of `n` of the rows, that will meet `k` centres many times."""
         work = work_of(n, self.d, k)
@@ -112,6 +120,8 @@ class Rows(ABC):
         if self._host_kernels is not None:
             self._host_kernels.close()
         explain_full_gpu(error)
+        if error is None or (isinstance(error, Exception) and not isinstance(error, ChangedInputError)):
+            self.check_unchanged()  # A change is the likely cause of whatever went wrong.
 
 
 def explain_full_gpu(error: BaseException | None) -> None:

@@ -1,8 +1,8 @@
 """Tables that are read a block at a time, as often as needed, and never held whole."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Source(ABC):
     dtype: type[np.floating] = np.float64  # of the cells; float32 gives float32 centres, and anything else float64
     columns: Columns | None = None
     weights: Any = None  # one for each row, used unless the call gives `sample_weight`; may be a memmap
+    _is_slow_to_decode = True  # If so, a fit keeps the decoded rows, even if that takes a temporary file.
 
     @abstractmethod
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
@@ -45,6 +46,17 @@ class Source(ABC):
             if last == len(wanted):
                 break
         return found
+
+    def _as_given(self) -> Any:
+        """The table as a callable `init` receives it."""
+        return self
+
+    def _reading(self) -> AbstractContextManager[None]:
+        """Held for as long as any of its blocks is in use."""
+        return nullcontext()
+
+    def _check_unchanged(self) -> None:  # noqa: B027
+        """Raise `ChangedInputError` if the files behind it have changed."""
 
 
 class ArraySource(Source):
@@ -67,6 +79,9 @@ class ArraySource(Source):
         if not len(indices):
             return np.empty((0, self.d), self.dtype)
         return as_matrix(self.array[indices]).values
+
+    def _as_given(self) -> Any:
+        return self.array
 
 
 def float_type(source: Source) -> type[np.floating]:
@@ -136,11 +151,3 @@ def checked_weights(weights: Any, n: int, X: Any = None) -> np.ndarray:
     if type(weights) in (np.ndarray, np.memmap) and weights.shape == (n,) and weights.dtype.kind in "biuf":
         return np.asarray(weights)
     return np.asarray(as_weights(weights, X, n, HOST))
-
-
-def map_npy(path: str | os.PathLike[str]) -> np.ndarray:
-    """An `.npy` file as a read-only memmap."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)} is not a whole .npy file of numbers: {error}") from error

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.blocks import Block
+from xkmeans._core.changes import ChangedInputError, spot_rows
 from xkmeans._core.device import HOST, Array, Device, slices, to_host
 from xkmeans._core.guest import cached_property
 from xkmeans._data.budget import Store
@@ -61,7 +62,8 @@ class StreamedRows(Rows):
         self.engine, self.kernels = engine, kernels
         self.store = Store(budget // 2)
         self._source, self._route, self._weights = source, route, weights
-        self._table = source.array if isinstance(source, ArraySource) else source
+        self._given = source  # `_source` may give way to the decoded rows.
+        self._spots: dict[int, int] = {}  # a hash of some rows of each block, by its first row
         self._resident: list[Array] = []  # every block's cells, if they stay on the device
         self._facts: dict[int, BlockFacts] = {}  # of each block that has been surveyed, by its first row
         self._factors = _RowVector(self, np.float64)
@@ -79,12 +81,16 @@ class StreamedRows(Rows):
         self._resident = resident
         if decoded is not None:
             self._source = ArraySource(decoded)
+            self._spots.clear()  # They may be in a wider dtype now.
         survey, largest = join_surveys(surveys, self.metric)
         self._facts = {start: each._replace(largest=largest) for start, each in self._facts.items()}
         return survey
 
     def source(self) -> Any:
-        return self._table
+        return self._given._as_given()
+
+    def check_unchanged(self) -> None:
+        self._source._check_unchanged()
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
         with closing(self._unchecked_blocks()) as blocks:
@@ -94,7 +100,8 @@ class StreamedRows(Rows):
         return _StoredStates(self, centers)
 
     def take(self, indices: np.ndarray) -> Array:
-        return self.device.put(self._source.take(to_host(indices)))
+        with self._source._reading():
+            return self.device.put(self._source.take(to_host(indices)))
 
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         joined = None
@@ -114,23 +121,33 @@ class StreamedRows(Rows):
         if isinstance(self._source, ArraySource):
             return None
         with self.store.reserving(self.n * _STATE_BYTES):
-            if not self.store.has_room(self.n * row_bytes(self._source)):
+            size = self.n * row_bytes(self._source)
+            has_room = self.store.has_room(size) if self._source._is_slow_to_decode else size <= self.store.left
+            if not has_room:
                 return None
             return self.store.empty((self.n, self.d), self.dtype)
 
     def _unchecked_blocks(self, decoded: np.ndarray | None = None) -> Generator[Block, None, None]:
         """Each block on the device, with its weights. Its rows are written to `decoded` on their way."""
-        size = self._route.block_rows
+        source, size = self._source, self._route.block_rows
 
         def read() -> Iterator[np.ndarray]:
-            for rows, values in zip(slices(self.n, size), even_blocks(self._source, size), strict=True):
+            for rows, values in zip(slices(self.n, size), even_blocks(source, size), strict=True):
+                self._check_block(rows.start, values)
                 if decoded is not None:
                     decoded[rows] = values
                 yield values
 
-        with closing(uploaded(read(), self.device)) as arrays:
+        with source._reading(), closing(uploaded(read(), self.device)) as arrays:
             for rows, values in zip(slices(self.n, size), self._resident or arrays, strict=True):
                 yield Block.dense(values, self.device, self._weights_of(rows), rows.start)
+            source._check_unchanged()
+
+    def _check_block(self, start: int, values: np.ndarray) -> None:
+        self._source._check_unchanged()
+        spots = hash(spot_rows(values))
+        if self._spots.setdefault(start, spots) != spots:
+            raise ChangedInputError("a pass found other rows than the first one did")
 
     def _weights_of(self, rows: slice) -> Array | None:
         if self._weights is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
-from xkmeans._core.exact_sums import Total, grid_for, square_root
+from xkmeans._core.exact_sums import Total, grid_for, split, square_root
 from xkmeans._core.inputs import Columns, as_matrix, cell_name
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric
 from xkmeans._kernels.contract import Kernels
@@ -120,6 +120,32 @@ def survey_block(
         heaviest, lightest = _weight_range(block, block.weights)
         survey = Survey(block.n, extent.largest, finest, heaviest, lightest, kernels.total(block.weights))
     return facts.added_to(block), survey
+
+
+def limbs_in_use(kernels: Kernels, block: Block, layout: SumLayout) -> set[int]:
+    """The limbs in which any weighted cell has a part. One cell of 1e-300 leaves dozens between it and the rest."""
+    device = block.compute_device
+    used = set()
+    for slab in device.slabs(block.n, block.d):
+        scales = [
+            each[slab] for each in (block.weights, block.factors if layout.unit_rows else None) if each is not None
+        ]
+        rest = block.wide_tile(slab)
+        if scales:
+            rest = rest * math.prod(scales[1:], start=scales[0])[:, None]
+        largest = float(device.xp.max(device.xp.abs(rest)))
+        for limb, rounder in enumerate(layout.grid):
+            if (rounder - largest) != rounder or (rounder + largest) != rounder:
+                used.add(limb)
+                rest = rest - split(rest, (rounder,))[0]
+                largest = float(device.xp.max(device.xp.abs(rest)))
+    return used
+
+
+def with_limbs(layout: SumLayout, used: set[int]) -> SumLayout:
+    """The sums come out the same without the limbs that would stay empty."""
+    grid = tuple(layout.grid[limb] for limb in sorted(used or {0}))
+    return SumLayout(layout.d, grid, layout.weight_grid, layout.unit_rows)
 
 
 def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:

@@ -1,10 +1,10 @@
 """The one place that decides where a call computes, and with which kernels."""
 
 import sys
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
 
-from xkmeans._core.checks import check_choice, check_count
+from xkmeans._core.checks import check_choice, check_count, check_options
 from xkmeans._core.device import HOST, Array, Device, device_of
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import option_set_to
@@ -41,6 +41,13 @@ class Engine:
         check_choice("kernels", self.kernels, ("auto", "portable", "tuned"))
         if self.n_threads is not None:
             check_count("n_threads", self.n_threads)
+
+    @classmethod
+    def for_call(cls, function: str, backend: str | None, options: dict[str, Any]) -> "Engine":
+        """From the further keywords of a public function."""
+        if options:
+            check_options(function, options, [each.name for each in fields(cls)])
+        return cls(backend, **options)
 
     def place(self, X: Array, work: float) -> Device:
         """Where to compute on `X`, for a call of about `work` multiply-adds."""

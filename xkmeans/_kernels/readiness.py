@@ -3,6 +3,7 @@
 Numba is imported only once there is something to load, as that takes longer than a small fit.
 """
 
+import logging  # noqa: F401  See `_in_numba`.
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -24,7 +25,8 @@ loaded: dict[CpuVariant, Entries] = {}
 _failed_loads: dict[CpuVariant, list[object]] = defaultdict(list)  # the stamps of the cache at each
 
 # Held while Numba is imported, loads or compiles. A fork waits for it, or the child would inherit Numba's own locks
-# held and its modules half imported.
+# held and its modules half imported. It must wait before it takes the lock of `logging`, which Numba needs, and hooks
+# that were registered later run sooner.
 _in_numba = RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_in_numba.acquire, after_in_parent=_in_numba.release, after_in_child=_in_numba.release)

@@ -76,9 +76,11 @@ class AssignmentState:
 
     def __sizeof__(self) -> int:
         """Dask goes by this when it decides what to spill to disk."""
-        return sum(
-            math.prod(each.shape) * size for each, size in ((self.labels, 4), (self.gaps, 4), (self.clusters, 8))
-        )
+        return _bytes_in(self.labels, 4) + _bytes_in(self.gaps, 4) + _bytes_in(self.clusters, 8)
+
+
+def _bytes_in(array: Array, cell_bytes: int) -> int:
+    return math.prod(array.shape) * cell_bytes
 
 
 def _copied(array: Array) -> Array:
@@ -118,6 +120,9 @@ class ClusterSums:
     @property
     def k(self) -> int:
         return int(self.table.shape[0])
+
+    def __sizeof__(self) -> int:
+        return _bytes_in(self.table, 8)
 
     def add(self, other: "ClusterSums") -> None:
         self.table += device_of(self.table).put(other.table)

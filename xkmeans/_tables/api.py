@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from xkmeans._api.choose_k import Choice, choose_k
 from xkmeans._api.kmeans import kmeans
 from xkmeans._api.model_file import read_model, reporting_damage
 from xkmeans._api.result import Clustering
-from xkmeans._core.checks import check_choice
+from xkmeans._core.checks import check_choice, check_options, keywords_of
+from xkmeans._core.guest import own_error_state
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import for_caller
 from xkmeans._data.budget import LEAST_BUDGET, Store, memory_budget
@@ -27,11 +29,13 @@ from xkmeans._tables.read.opening import open_table
 from xkmeans._tables.read.options import ReadOptions
 from xkmeans._tables.report.describe import describe
 from xkmeans._tables.saving import fields_from_json
+from xkmeans._tables.scheduler import on_workers
 from xkmeans._tables.wording import counted
 
 __all__ = ["TableClustering", "cluster_table", "load"]
 
 
+@own_error_state
 def cluster_table(
     table: Any,
     n_clusters: int | str = "auto",
@@ -69,6 +73,7 @@ def cluster_table(
         ks = list(ks)
     check_choice("scale", scale, SCALES)
     check_choice("missing", missing, MISSING_RULES)
+    check_options("cluster_table", options, [*keywords_of(cluster_table), *keywords_of(kmeans), *ReadOptions.names()])
     read_options, fit_options = ReadOptions.split_from(options)
     metric = check_fit_options(n_clusters, fit_options)
     half_budget = max(LEAST_BUDGET, memory_budget(memory) // 2)  # One half is for the table, and one for the fit.
@@ -117,9 +122,6 @@ def check_fit_options(n_clusters: Any, options: dict[str, Any]) -> Metric:
     """Refuse bad options of `kmeans` before a long file is read. Returns the metric that they name."""
     search = {name: value for name, value in options.items() if name in Options.__dataclass_fields__}
     engine = {name: value for name, value in options.items() if name in Engine.__dataclass_fields__}
-    unknown = options.keys() - (kmeans.__kwdefaults__ or {}).keys()
-    if unknown:
-        raise TypeError(f"cluster_table has no option {min(unknown)!r}.")
     if isinstance(n_clusters, str) and n_clusters != "auto":
         raise ValueError(f"n_clusters must be 'auto' or a whole number, got {n_clusters!r}.")
     Options(1 if n_clusters == "auto" else n_clusters, **search)
@@ -135,14 +137,18 @@ def _fit(
         raise ValueError(
             f"{n_clusters:,} clusters were asked for, but the table has only {counted(rows.n, 'row')} to cluster."
         )
-    with rows.as_input(scheduler) as X:
-        is_streamed = X is rows
-        options = options | {"sample_weight": rows.weights, "memory": memory if is_streamed else None}
-        choice = choose_k(X, ks, **options) if n_clusters == "auto" else None
-        fit = choice.best if choice else kmeans(X, n_clusters, **options)
+
+    def fit_to(X: Any) -> tuple[Clustering, Choice | None]:
+        given = options | {"sample_weight": rows.weights, "memory": memory if X is rows else None}
+        if scheduler is not None:  # A second attempt must draw the same numbers.
+            given["random_state"] = deepcopy(options.get("random_state"))
+        choice = choose_k(X, ks, **given) if n_clusters == "auto" else None
+        fit = choice.best if choice else kmeans(X, n_clusters, **given)
         if scheduler is not None:  # The labels go with the connection.
             fit = replace(fit, labels=rows.fetch_labels(fit.labels))
-    return fit, replace(choice, best=fit) if choice else None
+        return fit, replace(choice, best=fit) if choice else None
+
+    return fit_to(rows.as_input()) if scheduler is None else on_workers(scheduler, rows, fit_to)
 
 
 def _gap_counts(scan: ScannedTable) -> dict[str, int]:

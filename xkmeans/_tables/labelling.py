@@ -45,10 +45,11 @@ class Labelling:
         for batch in self._table.batches():
             block = self._reader.read(batch, start)
             kept = encoder.rows_to_cluster(block, start, self._table)
-            rows = encoder.encode(block[:, kept])
             labels = np.full(block.shape[1], -1, np.int32)
-            if len(rows):
-                labels[kept] = self._model.clustering.predict(rows, **self._predict_options)
+            rows = np.arange(len(labels))[kept]
+            for some in encoder.pieces(len(rows)):
+                encoded = encoder.encode(block[:, kept][:, some])
+                labels[rows[some]] = self._model.clustering.predict(encoded, **self._predict_options)
             self.sizes += np.bincount(labels[kept], minlength=len(self.sizes))
             self.skipped += len(labels) - len(rows)
             self._gaps += np.isnan(block[:, kept]).sum(1)

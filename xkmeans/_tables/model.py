@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from xkmeans._api.model_file import write_model
-from xkmeans._core.guest import cached_property
+from xkmeans._core.checks import check_options
+from xkmeans._core.guest import cached_property, own_error_state
 from xkmeans._data.budget import memory_budget
+from xkmeans._kernels.dispatch import Engine
 from xkmeans._tables.labelling import Labelling
 from xkmeans._tables.read.names import unused_name
 from xkmeans._tables.read.opening import open_table
@@ -69,18 +71,21 @@ class TableClustering(Findings):
         ]
         return _frame_by_cluster(records)
 
+    @own_error_state
     def predict(self, table: Any, **options: Any) -> Any:
         """The cluster of each row of a frame or file, whose columns are matched by name.
 
         The stored scaling and rule for gaps apply. A category that the fit never saw is equally far from all
         that it did. Options are `backend`, `kernels`, `n_threads`, `memory` and those for reading a file.
         """
+        check_options("predict", options, [*Engine.__dataclass_fields__, *ReadOptions.names()])
         read_options, predict_options = ReadOptions.split_from(options)
         budget = memory_budget(predict_options.pop("memory", None))
         opened = open_table(table, read_options)
         labels = Labelling(self, opened, read_options, predict_options).all_labels(budget)
         return opened.as_labels(labels)
 
+    @own_error_state
     def plot(self, kind: str = "clusters", *, columns: Sequence[str] | None = None, ax: Any = None) -> Any:
         """Draw one picture and return its axes, or for "overview" four and return their figure.
 
@@ -93,6 +98,7 @@ class TableClustering(Findings):
 
         return draw(self, kind, columns, ax)
 
+    @own_error_state
     def report(self, path: str | os.PathLike[str], *, columns: Sequence[str] | None = None, title: str = "") -> None:
         """Write one self-contained HTML page of the summary and the pictures."""
         from xkmeans._tables.report.page import write_page  # matplotlib is slow to import.

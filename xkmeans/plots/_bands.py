@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.device import to_host
+from xkmeans._core.guest import own_error_state
 from xkmeans.plots._style import ACCENT, PLAIN_TEXT, colours, shortened, titled_axes, whole_ticks
 
 _OUTLINE_STEPS = 200  # in a cluster's silhouettes; more would be finer than the pixels
@@ -22,6 +23,7 @@ _WIDEST_SCALE = 3
 _DARK_SHARE = 0.6  # of the scale; beyond it a cell is too dark for black type
 
 
+@own_error_state
 def silhouettes(values: Any, labels: Any, ax: Any = None) -> Any:
     """Each row's silhouette, as from `silhouette_samples`, sorted within its cluster."""
     values = to_host(values)
@@ -56,6 +58,7 @@ def _spaced_out(positions: np.ndarray, distance: float) -> list[int]:
     return kept
 
 
+@own_error_state
 def profile(effects: Any, names: Sequence[Any], ax: Any = None) -> Any:
     """A heat map of how far each cluster lies from the mean of each column, in standard deviations.
 

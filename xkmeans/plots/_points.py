@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from xkmeans._core.checks import check_options
+from xkmeans._core.guest import own_error_state
 from xkmeans.plots._curves import elbow, mark_used_k, silhouette
 from xkmeans.plots._plane import Plane, place_in_plane
 from xkmeans.plots._style import FAINT, OVERVIEW_INCHES, colours, new_axes, titled_axes
@@ -18,6 +20,7 @@ _MOST_BADGES = 20  # More would cover the rows.
 _NUMBER_SPACING = 0.06  # of the axes' size; numbers that are closer overlap
 
 
+@own_error_state
 def clusters(
     X: Any,
     labels: Any,
@@ -42,8 +45,10 @@ def clusters(
     return _draw(place_in_plane(X, labels, centers, columns, names, n_rows), ax, coloured=True)
 
 
+@own_error_state
 def overview(X: Any, labels: Any, centers: Any, choice: Any, *, axes: Any = None, **options: Any) -> Any:
     """Four panels: a `choose_k` result's elbow and silhouette, the data, and `clusters`. Returns their figure."""
+    check_options("overview", options, ("columns", "names", "n_rows"))
     plane = place_in_plane(X, labels, centers, **options)
     panels = np.ravel(new_axes(2, 2, OVERVIEW_INCHES) if axes is None else axes)
     if len(panels) != 4:

@@ -43,7 +43,8 @@ def whole_ticks(axis: Any) -> None:
 
 def shortened(name: object, length: int) -> str:
     """A name on one line. A long one loses its middle, since names often differ only at the end."""
-    text = " ".join(str(name).split())
+    words = " ".join(str(name).split())
+    text = "".join(each if each.isprintable() else "?" for each in words)  # An SVG cannot hold a control character.
     if len(text) <= length:
         return text
     half = length // 2

@@ -10,6 +10,7 @@ from xkmeans._core.blocks import Block, RowIndex
 from xkmeans._core.device import HOST, Array, Device, length, slices
 from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric
+from xkmeans._core.products import product
 from xkmeans._core.quirks import cupy_extent
 from xkmeans._kernels.array_api.moves import Transfer
 from xkmeans._kernels.array_api.nearest import Scanner, reference_costs
@@ -148,7 +149,7 @@ class ArrayApiKernels:
             for part in compute.slabs(stop - start, _ROWS_BESIDE_RUN):
                 some = slice(start + part.start, start + part.stop)
                 for slab, costs in self._cost_slabs(block, others[some, :]):
-                    sums[slab, run] += self.metric.distance(costs) @ weights[some]
+                    sums[slab, run] += product(self.metric.distance(costs), weights[some, None])[:, 0]
         return sums
 
     def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
@@ -169,7 +170,7 @@ class ArrayApiKernels:
                 continue
             rows = rows - origin
             norms = xp.sum(rows * rows, axis=1)[:, None] + center_norms
-            costs = norms - 2 * (rows @ shifted.T)
+            costs = norms - 2 * product(rows, shifted.T)
             cancelled = costs < _TRUSTED_SHARE * norms
             places, labels = xp.nonzero(cancelled)
             costs[cancelled] = self.costs(block, places + slab.start, centers, labels)

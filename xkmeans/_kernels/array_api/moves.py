@@ -108,6 +108,9 @@ class Transfer:
 def change_by_label(parts: Array, old: Array | None, new: Array, k: int, device: Device) -> Array:
     """What each cluster gains in rows of `parts`. They must lie on a grid, so that sums in any order are exact."""
     xp, (count, width) = device.xp, parts.shape
+    if device is HOST:
+        joined = _sums_by_label(parts, new, k)
+        return joined if old is None else joined - _sums_by_label(parts, old, k)
     names = device.put(np.arange(k + 1, dtype=np.int32))
     is_small = device.on_accelerator and k * count * max(width, _LEAST_PRODUCT_WIDTH) <= _SMALL_PRODUCT
     if k <= _FEW_CLUSTERS or is_small:
@@ -122,3 +125,10 @@ def change_by_label(parts: Array, old: Array | None, new: Array, k: int, device:
     running = xp.cumulative_sum(xp.take(parts, order, axis=0), axis=0, include_initial=True)
     at_edges = xp.take(running, xp.searchsorted(xp.take(new, order), names), axis=0)
     return at_edges[1:, :] - at_edges[:-1, :]
+
+
+def _sums_by_label(parts: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """NumPy can add by index, which the standard cannot."""
+    width = parts.shape[1]
+    places = labels[:, None].astype(np.intp) * width + np.arange(width)
+    return np.bincount(places.ravel(), parts.ravel(), k * width).reshape(k, width)

@@ -12,6 +12,7 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, length
 from xkmeans._core.metrics import Metric
+from xkmeans._core.products import product
 from xkmeans._core.quirks import full_precision
 from xkmeans._kernels.screen import TINY, UNIT, Screen, cost_to_beat, dot_error, lower_distance, upper_distance
 
@@ -34,8 +35,8 @@ def matmul_unit(device: Device) -> float:
     xp = device.xp
     probe = device.full((_PROBE_SIDE, _PROBE_SIDE), 1 + 2.0**-22, xp.float32)
     with full_precision(device.name, device.handle):
-        product = probe @ xp.eye(_PROBE_SIDE, dtype=xp.float32, device=device.handle)
-    is_exact = product.dtype == xp.float32 and bool(xp.all(product == probe))
+        result = probe @ xp.eye(_PROBE_SIDE, dtype=xp.float32, device=device.handle)
+    is_exact = result.dtype == xp.float32 and bool(xp.all(result == probe))
     return UNIT if is_exact else _COARSEST_UNIT
 
 
@@ -156,7 +157,7 @@ class Scorer:
         """Each row's label, and whether it has several contenders. One matmul is far quicker than an argmax."""
         xp = self.device.xp
         with full_precision(self.device.name, self.device.handle):
-            counted = self._digits @ marked
+            counted = product(self._digits, marked)
         in_doubt = counted[0, :] > 1
         labels = counted[1, :]
         for place in range(2, length(counted)):
@@ -199,7 +200,7 @@ class Scorer:
         if self._matmul_adds_floors:
             scaled = xp.concat([scaled, xp.ones_like(scaled[:1, :])], axis=0)
         with full_precision(self.device.name, self.device.handle):
-            products = self._factors @ xp.astype(scaled, self._factors.dtype, copy=False)
+            products = product(self._factors, xp.astype(scaled, self._factors.dtype, copy=False))
         values = xp.astype(products, xp.float32, copy=False)
         if not self._matmul_adds_floors:
             values += self._floors

@@ -111,9 +111,10 @@ class NumbaKernels(ArrayApiKernels):
         return labels
 
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
-        state.screen = state.screen or self.context.view(block).screen_for(centers)
-        if not state.screen.suits(block):
+        screen = state.screen or self.context.view(block).screen_for(centers)
+        if not screen.suits(block):
             return super().assign(block, state, sums, centers)
+        state.screen = screen
         self._stepper_for(block, state, sums).assign(centers, sums)
 
     def descend(

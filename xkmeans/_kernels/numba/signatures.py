@@ -1,7 +1,7 @@
 """The kernels of each variant, and the types of their arguments.
 
-Compiled code takes these on trust: Numba's look at each argument would outlast a small pass. `test_contract.py` checks
-every call against them.
+Compiled code takes these on trust: Numba's look at each argument would outlast a small pass. `test_first_run.py`
+checks calls against them.
 """
 
 from typing import Any

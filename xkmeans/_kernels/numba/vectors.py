@@ -1,9 +1,11 @@
 """The passes over one number a row: exact totals, drawing rows, and renaming labels."""
 
+import math
+
 import numpy as np
 from numba import types
 
-from xkmeans._core.exact_sums import DIGIT_BITS, DIGITS, LOWEST_POSITION, LOWEST_TOP
+from xkmeans._core.exact_sums import DIGIT_BITS, DIGITS, LOWEST_POSITION, LOWEST_TOP, NOT_FINITE
 from xkmeans._kernels import poisson
 from xkmeans._kernels.numba.compiling import MetricTag, at, called, kernel
 from xkmeans._kernels.numba.jobs import claim, fork, join
@@ -47,7 +49,12 @@ def _add_scaled(
             total.value += digit
             rest = (rest - digit) * 2.0**DIGIT_BITS
     for place, total in enumerate(totals):
-        sums[top - place] += total.value.fold(Value.__add__).to(I64)
+        digit = total.value.fold(Value.__add__)
+        is_finite = digit < math.inf
+        with when(is_finite):
+            sums[top - place] += digit.to(I64)
+        with when(~is_finite):
+            sums[NOT_FINITE - LOWEST_POSITION] += 1
 
 
 @called

@@ -1,11 +1,14 @@
 """Which kernels a GPU runs. Triton is imported only once a card is known to suit it."""
 
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from xkmeans._core.device import Device
+from xkmeans._core.machine import default_threads
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import option_set_to
-from xkmeans._kernels import cuda
+from xkmeans._kernels import background, cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.array_api.on_gpu import DeviceKernels
 from xkmeans._kernels.triton.tiles import LEAST_SHARED, OLDEST_ARCH, Variant
@@ -53,3 +56,21 @@ def sample_verdict(device: Device) -> str | None:
 
     variant = Variant.of(single=True, p=2.0, d=16, dense=True)
     return trial.verdict(card.card_of(device), device, Metric(), variant)
+
+
+def compile_all(device: Device, p: float) -> Iterator[tuple[str, str]]:
+    """Compile every variant of a metric for a card that can run them. Yields each one's name, and what it is for."""
+    if triton_obstacle(device):
+        return
+    from xkmeans._kernels.triton import offline
+
+    specs = cuda.specs_of(device)
+
+    def compile_one(variant: Variant) -> tuple[str, str]:
+        card = offline.AbsentCard(specs)
+        offline.compile_variant(card, variant)
+        background.note_ready(card.name_of(variant))
+        return card.name_of(variant), f"p={p:g} on the {specs.name}, {variant}"
+
+    with ThreadPoolExecutor(default_threads()) as threads:  # Most of a compile is outside Python.
+        yield from threads.map(compile_one, Variant.all_for(p))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from xkmeans._kernels.cuda import Specs
@@ -83,6 +84,15 @@ class Variant(NamedTuple):
             return cls(single, power, _WIDTHS[0], dense)
         width = next((width for width in _WIDTHS if d <= width), STREAMED)
         return cls(single, power, width, dense)
+
+    @classmethod
+    def all_for(cls, p: float) -> list["Variant"]:
+        choices = product((True, False), (*_WIDTHS, _WIDTHS[-1] + 1), (True, False))
+        return list(dict.fromkeys(cls.of(single, p, d, dense) for single, d, dense in choices))
+
+    def __str__(self) -> str:
+        columns = f"up to {self.width}" if self.width and self.power == 2 else "any"
+        return f"float{32 if self.single else 64}, {columns} columns, {'aligned rows' if self.dense else 'any layout'}"
 
     @property
     def columns(self) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xkmeans._core.device import slices
 from xkmeans._core.guest import cached_property
 from xkmeans._core.option_names import option_set_to
 from xkmeans._tables.encode.scan import ScannedTable
@@ -14,6 +15,8 @@ from xkmeans._tables.read.transpose import transposed
 
 SCALES = ("standard", "minmax", "robust", "log", "none")
 MISSING_RULES = ("median", "error", "skip")
+
+_ENCODED_CELLS = 1 << 21  # at a time: as many as a batch of numbers has at most
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Encoder:
     def width(self) -> int:
         """The number of columns in the matrix."""
         return int(self.starts[-1])
+
+    def pieces(self, n: int) -> Iterator[slice]:
+        """Runs of rows to encode at a time. Categories can make a row a thousand times as wide as it was."""
+        return slices(n, max(1, _ENCODED_CELLS // self.width))
 
     def rows_to_cluster(self, block: np.ndarray, start: int, table: Table) -> np.ndarray | slice:
         """Apply the rule for missing cells to a block, whose first row is number `start` of the table."""
@@ -113,6 +120,7 @@ def clustered_blocks(scan: ScannedTable, encoder: Encoder, task: str) -> Iterato
     """A pass over the rows that are not skipped. `task` names it in the progress line."""
     for start, block, weights in scan.blocks(task):
         kept = encoder.rows_to_cluster(block, start, scan.table)
-        indices = np.arange(start, start + block.shape[1])[kept]
-        if len(indices):
-            yield ClusteredBlock(indices, block[:, kept], None if weights is None else weights[kept])
+        indices, values = np.arange(start, start + block.shape[1])[kept], block[:, kept]
+        weights = None if weights is None else weights[kept]
+        for some in encoder.pieces(len(indices)):
+            yield ClusteredBlock(indices[some], values[:, some], None if weights is None else weights[some])

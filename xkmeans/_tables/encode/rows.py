@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from xkmeans._tables.encode.encoder import Encoder, clustered_blocks
 from xkmeans._tables.encode.scan import ScannedTable
 
 _MOST_CHUNK_BYTES = 64 << 20  # large enough to repay a Dask task, and small beside a worker's memory
-_CONNECT_SECONDS = 10  # A wrong address should fail before the user gives up.
+_SPREAD_OUT = 8  # Rows that categories widen more than this are sooner encoded again than read back from a file.
 
 
 class EncodedRows(Source):
@@ -25,6 +24,7 @@ class EncodedRows(Source):
         self.n = n
         self.d = encoder.width
         self.dtype = np.dtype(encoder.dtype).type
+        self._is_slow_to_decode = self.d <= _SPREAD_OUT * len(encoder.features)
         if scan.is_weighted:
             weights = (block.weights for block in clustered_blocks(scan, encoder, "weighing"))
             self.weights = self._joined(weights, (n,), np.float64)
@@ -42,16 +42,11 @@ class EncodedRows(Source):
     def _row_bytes(self) -> int:
         return self.d * np.dtype(self.dtype).itemsize
 
-    @contextmanager
-    def as_input(self, scheduler: str | None) -> Iterator[Any]:
-        """The X to fit: a Dask array if there is a scheduler, a matrix if that fits the budget, or else this source."""
-        if scheduler is not None:
-            with _connect(scheduler) as client:
-                yield self._scattered(client)
-        elif self.n * self._row_bytes <= self._scan.store.left:
-            yield self._joined(self.blocks(), (self.n, self.d), self.dtype)
-        else:
-            yield self
+    def as_input(self) -> Any:
+        """The X to fit: a matrix if that fits the budget, or else this source."""
+        if self.n * self._row_bytes <= self._scan.store.left:
+            return self._joined(self.blocks(), (self.n, self.d), self.dtype)
+        return self
 
     def fetch_labels(self, labels: Any) -> np.ndarray:
         """A Dask array of labels, fetched a chunk at a time."""
@@ -66,28 +61,16 @@ class EncodedRows(Source):
             start += len(part)
         return array
 
-    def _scattered(self, client: Any) -> Any:
-        """The rows as a Dask array. They go to the workers as they are encoded, so those need not see the file."""
+    def scattered(self, client: Any) -> tuple[Any, list[Any]]:
+        """The rows as a Dask array, and its chunks. They are sent as they are encoded, so no worker needs the file."""
         import dask.array
 
         rows_per_worker = math.ceil(self.n / max(1, len(client.nthreads())))
         rows_in_budget = min(_MOST_CHUNK_BYTES, self._scan.store.left) // self._row_bytes
         size = max(1, min(rows_per_worker, rows_in_budget))
-        chunks = []
+        chunks, futures = [], []
         for chunk in rechunked(self.blocks(), size, lambda parts: np.concatenate(list(parts))):
             [future] = client.scatter([chunk], hash=False)
+            futures.append(future)
             chunks.append(dask.array.from_delayed(future, chunk.shape, chunk.dtype))
-        return dask.array.concatenate(chunks)
-
-
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ValueError(
-            'A scheduler needs Dask: install xkmeans with its extra, as in pip install ".[dask]"'
-        ) from error
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"No Dask scheduler answers at {address}: {error}") from error
+        return dask.array.concatenate(chunks), futures

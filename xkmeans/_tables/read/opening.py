@@ -14,12 +14,13 @@ import array_api_compat as compat
 import pyarrow as pa
 
 from xkmeans._core.device import to_host
-from xkmeans._data.sources import map_npy
+from xkmeans._core.inputs import collected
+from xkmeans._data.mapped import map_npy
 from xkmeans._tables.read.options import ReadOptions
 from xkmeans._tables.read.sheets import SheetTable
 from xkmeans._tables.read.table import Table
 from xkmeans._tables.read.text import TextTable
-from xkmeans._tables.read.typed import ArrayTable, FrameTable, ParquetFileTable, is_pandas
+from xkmeans._tables.read.typed import ArrayTable, FrameTable, NpyTable, ParquetFileTable, is_pandas
 
 # What the libraries raise for a file that is not in the format they were told.
 _SIGNS_OF_DAMAGE = (
@@ -52,6 +53,7 @@ def open_table(source: Any, options: ReadOptions) -> Table:
             raise ValueError(f"{source} cannot be read: {error}") from error
     import narwhals
 
+    source = collected(source)
     if is_pandas(source) or isinstance(narwhals.from_native(source, pass_through=True), narwhals.DataFrame):
         return FrameTable(source)
     if isinstance(source, list) or (compat.is_array_api_obj(source) and not compat.is_dask_array(source)):
@@ -87,7 +89,7 @@ def _open_file(path: Path, options: ReadOptions) -> Table:
     if suffix in _WORKBOOKS:
         return SheetTable(path, options)
     if suffix == ".npy":
-        return ArrayTable(map_npy(path))
+        return NpyTable(map_npy(path))
     if suffix in _UNSUPPORTED:
         raise ValueError(f"{suffix} files cannot be read. Save the table as CSV, xlsx, Parquet or npy.")
     return TextTable(path, options)

@@ -35,9 +35,13 @@ class ReadOptions:
         object.__setattr__(self, "na", tuple(str(code).strip().lower() for code in codes))
 
     @classmethod
+    def names(cls) -> list[str]:
+        return [each.name for each in fields(cls)]
+
+    @classmethod
     def split_from(cls, options: dict[str, Any]) -> tuple["ReadOptions", dict[str, Any]]:
         """Split keyword options into those for reading, and the rest."""
-        names = {each.name for each in fields(cls)}
+        names = cls.names()
         own = {name: value for name, value in options.items() if name in names}
         rest = {name: value for name, value in options.items() if name not in names}
         return cls(**own), rest

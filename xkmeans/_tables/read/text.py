@@ -18,6 +18,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.csv
 
+from xkmeans._core.changes import FileStamps
 from xkmeans._core.option_names import option
 from xkmeans._tables.read import arrow
 from xkmeans._tables.read.dialect import SEPARATORS, delimiter_of, encoding_of, is_one_column, is_padded
@@ -30,6 +31,7 @@ from xkmeans._tables.wording import counted
 
 _LAYOUT_LINES = 5 * LAYOUT_ROWS  # more than the rows, since a quoted cell may span lines
 _UTF8: dict[str, Any] = {"encoding": "utf-8", "newline": ""}  # Line breaks stay as they are, on every system.
+_OPEN_FILES = Path("/proc/self/fd")  # where a file that has no name can be opened again
 _BYTE_ORDER_MARK = "\ufeff"
 # Arrow parses so many bytes at a time, and a row must fit within them.
 _LEAST_PARSED_BYTES = 1 << 20
@@ -64,6 +66,7 @@ class TextTable(UntypedTable):
     delimiter: str
 
     def __init__(self, path: Path | None, options: ReadOptions) -> None:
+        self._stamps = FileStamps([path] if path is not None and path.is_file() else [])
         self._path = self._unpacked(path)
         encoding = codecs.lookup(options.encoding or encoding_of(self._path)).name
         is_utf8 = encoding in ("utf-8", "ascii")
@@ -121,7 +124,11 @@ class TextTable(UntypedTable):
             csv.writer(copy, delimiter=self.delimiter).writerows(rows)
 
     def _temporary_path(self) -> Path:
-        """A name for a file that lasts as long as this table. Windows could not open a `TemporaryFile` twice."""
+        """A name for a file that lasts as long as this table. On Linux it goes even if the process is killed."""
+        if _OPEN_FILES.is_dir():
+            file = tempfile.TemporaryFile(prefix="xkmeans-")  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            return _OPEN_FILES / str(file.fileno())
         folder = tempfile.mkdtemp(prefix="xkmeans-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder, "table")
@@ -133,16 +140,20 @@ class TextTable(UntypedTable):
         return path
 
     def body(self) -> Iterator[Batch]:
+        self._stamps.check()
         ragged = _RaggedRows(self.delimiter, self.width)
         with pa.OSFile(str(self._path)) as file:
             stream = file.get_stream(self._data_offset, file.size() - self._data_offset)
             try:
                 with self._open_csv(stream, ragged) as batches:
                     for batch in batches:
+                        self._stamps.check()
                         ragged.parsed_rows += batch.num_rows
                         yield batch.columns
             except pa.ArrowInvalid as error:
+                self._stamps.check()
                 raise ValueError(ragged.explain(error)) from error
+        self._stamps.check()
         if ragged.footnotes:
             yield ragged.footnote_batch()
 

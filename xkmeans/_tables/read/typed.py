@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from xkmeans._core.device import slices
 from xkmeans._core.inputs import check_shape
+from xkmeans._data.mapped import MappedFile
 from xkmeans._tables.read import arrow
 from xkmeans._tables.read.table import Batch, Table
 from xkmeans._tables.read.transpose import transposed
@@ -79,13 +80,27 @@ class ArrayTable(Table):
 
     def pieces(self) -> Iterator[Batch]:
         for part in slices(len(self._values), self.batch_rows):
-            rows = self._values[part]
+            rows = self._rows(part)
             if np.ma.isMaskedArray(rows):
                 rows = np.ma.filled(rows.astype(np.float64), np.nan)
             yield list(map(arrow.from_numpy, transposed(rows)))
 
     def row_name(self, row: int) -> str:
         return f"row {row}"
+
+    def _rows(self, part: slice) -> np.ndarray:
+        return self._values[part]
+
+
+class NpyTable(ArrayTable):
+    """An `.npy` file. Its rows are read, and not mapped, in case it is cut short meanwhile."""
+
+    def __init__(self, values: np.memmap) -> None:
+        super().__init__(values)
+        self._file = MappedFile(values)
+
+    def _rows(self, part: slice) -> np.ndarray:
+        return self._file.read(part).reshape(-1, self.width)
 
 
 class ParquetFileTable(Table):

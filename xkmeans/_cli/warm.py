@@ -1,0 +1,52 @@
+"""`xkmeans warm`: compile the tuned kernels now, so that no later process starts on the portable ones."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import chain
+
+from xkmeans._cli.arguments import as_usage_error
+from xkmeans._core.metrics import METRICS, Metric
+from xkmeans._kernels import background, cache, cuda, readiness
+from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, STRIDED, CpuVariant
+from xkmeans._kernels.triton import availability
+from xkmeans._kernels.urgency import Urgency
+
+_DTYPE_NAMES = {"d": "float64", "f": "float32", "B": "uint8"}
+_JOB_NAMES = {(FIT, BY_ROW): "row-major", (FIT, STRIDED): "column-major", (PAIRS, STRIDED): "distances"}
+
+
+def run(arguments: Namespace) -> None:
+    names = arguments.metric or [name for name in METRICS if name != "minkowski" or arguments.p != 2]
+    with as_usage_error():
+        powers = sorted({Metric.named(name, arguments.p if name == "minkowski" else 2).p for name in names})
+    if obstacle := readiness.obstacle():
+        raise ValueError(f"Numba cannot compile the kernels here ({obstacle}). The portable ones need no compile.")
+    folder = cache.writable_folder()
+    if folder is None:
+        raise ValueError("No folder for compiled kernels can be written to. Set NUMBA_CACHE_DIR to one.")
+
+    started = time.monotonic()
+    for p in reversed(powers):
+        for name, what in chain(_compiled_for_cpu(p), _compiled_for_gpu(p)):
+            if not cache.stamps(name + background.READY):
+                raise ValueError(f"The kernels for {what} could not be stored in {folder}. Is the disk full?")
+            if not arguments.quiet:
+                print(f"compiled: {what}", flush=True)
+    if not arguments.quiet:
+        print(f"The kernels are ready in {folder}, after {time.monotonic() - started:.0f} s.")
+
+
+def _compiled_for_cpu(p: float) -> Iterator[tuple[str, str]]:
+    """Compile each variant, and then yield its name in the cache and in words."""
+    for dtype, dtype_name in _DTYPE_NAMES.items():
+        for (job, order), job_name in _JOB_NAMES.items():
+            if dtype != "B" or job_name != "column-major":  # Only row-major bytes are read in place.
+                variant = CpuVariant(job, dtype, order, p)
+                readiness.load(variant, Urgency(0, waits=True))
+                yield variant.name, f"p={p:g}, {dtype_name}, {job_name}"
+
+
+def _compiled_for_gpu(p: float) -> Iterator[tuple[str, str]]:
+    if cuda.cupy_obstacle() is None:
+        yield from availability.compile_all(cuda.cupy_device(), p)
