@@ -242,7 +242,7 @@ def test_one_tiny_cell_adds_few_limbs_and_still_counts(kernels):
     _, usual = peak_memory(lambda: xkmeans.kmeans(X, 300, **options))
     X[0, 0] = 1e-300
     _, peak = peak_memory(lambda: xkmeans.kmeans(X, 300, **options))
-    assert peak < 2 * usual
+    assert peak < 3 * usual  # Two limbs become four or five. With those between, they would be 27.
     fit = xkmeans.kmeans(X, 3, init=X[:3], tol=0, kernels=kernels)
     assert fit.centers[fit.labels[0], 0] == 1e-300 / fit.sizes[fit.labels[0]]
 

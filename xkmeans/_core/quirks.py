@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 LEAST_NORMAL = 2.0**-126  # of float32. Magnitudes below it are subnormal.
 _SUBNORMAL_STEP = 2.0**-149
 _MAGNITUDE_BITS = 0x7FFFFFFF
+_LARGE_ARRAY_BYTES = 1 << 24  # more than all temporaries of a slab. It is never touched, so it takes no memory.
 _UPLOAD_BYTES = 1 << 24  # in a slab: enough to hide the cost of a call, and little to keep if it must be converted
 
 
@@ -63,3 +65,12 @@ def cupy_extent(values: Any) -> tuple[float, float]:
     ends = sys.modules["cupy"].stack([bits.max(), (bits - 1).min() + 1])  # Zero wraps round to the top, and back.
     largest, least = ends.get().view(np.float32).tolist()
     return largest, least
+
+
+@cache
+def keep_temporaries_in_heap() -> None:
+    """glibc gives freed megabytes back to the system until it has seen a larger array freed, so show it one.
+
+    Otherwise each of NumPy's temporaries has fresh pages, and their faults are half of a first portable fit.
+    """
+    np.empty(_LARGE_ARRAY_BYTES, np.uint8)

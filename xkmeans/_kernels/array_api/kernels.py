@@ -11,7 +11,7 @@ from xkmeans._core.device import HOST, Array, Device, length, slices
 from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric
 from xkmeans._core.products import product
-from xkmeans._core.quirks import cupy_extent
+from xkmeans._core.quirks import cupy_extent, keep_temporaries_in_heap
 from xkmeans._kernels.array_api.moves import Transfer
 from xkmeans._kernels.array_api.nearest import Scanner, reference_costs
 from xkmeans._kernels.array_api.pivots import pivot_stats
@@ -40,6 +40,7 @@ class ArrayApiKernels:
         self.compute_device = device.compute_device
         self.centers_device = HOST if device.on_accelerator else self.compute_device
         self._scanner = Scanner(metric, device)
+        keep_temporaries_in_heap()
 
     def close(self) -> None:
         """Nothing outlives a call."""
