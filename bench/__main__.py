@@ -7,6 +7,7 @@
   quality       whole default fits: cost against time
   operations    other inputs, metrics, scores and choose_k, small tables, memory, threads and start-up
   command-line  the command line, as whole processes
+  first-run     first processes with nothing compiled, and the compile itself
   large         streaming, Dask and mini-batches
   gpu           parity tests and timings on a GPU; without one, counts of launches and reads
 
@@ -18,7 +19,7 @@ import sys
 from importlib import import_module
 
 SUITES = dict.fromkeys(["quick", "grid", "real", "shapes"], "lloyd") | {
-    name: name.replace("-", "_") for name in ["quality", "operations", "command-line", "large", "gpu"]
+    name: name.replace("-", "_") for name in ["quality", "operations", "command-line", "first-run", "large", "gpu"]
 }
 
 if __name__ == "__main__":

@@ -69,14 +69,16 @@ def main() -> int:
         print(f"{'200 rows, k=5, first run':44}{first}", flush=True)
         command = ("-m", "xkmeans", "fit", large, "-k", 20, "-o", out, "--json")
         cold = run(*command, NUMBA_CACHE_DIR=cache)
+        run("-m", "xkmeans", "warm", "--metric", "euclidean", NUMBA_CACHE_DIR=cache)
         ours = min(run(*command, NUMBA_CACHE_DIR=cache) for _ in range(options.repeats))
         peer = min(run("-c", PEER, large, out) for _ in range(options.repeats))
-    for name, result in [("xkmeans, compiling", cold), ("xkmeans", ours), ("pandas, scikit-learn", peer)]:
+    for name, result in [("xkmeans, first run", cold), ("xkmeans", ours), ("pandas, scikit-learn", peer)]:
         print(f"{f'{options.rows:,} x 16, k=20: {name}':44}{result}")
     print(f"SSE: {json.loads(ours.output)['inertia']:,.0f} against {float(peer.output):,.0f}")
     targets = {
         "first run within 1.5 s": first.seconds <= 1.5,
-        f"3x faster ({peer.seconds / ours.seconds:.1f}x)": peer.seconds >= 3 * ours.seconds,
+        f"2x faster on the first run ({peer.seconds / cold.seconds:.1f}x)": peer.seconds >= 2 * cold.seconds,
+        f"4x faster ({peer.seconds / ours.seconds:.1f}x)": peer.seconds >= 4 * ours.seconds,
         "no more memory": ours.megabytes <= peer.megabytes,
     }
     for name, met in targets.items():

@@ -17,7 +17,10 @@ from gpus import REAL, open_gpu
 import oracle
 import xkmeans
 from xkmeans._core.device import HOST
-from xkmeans._kernels import cuda, dispatch
+from xkmeans._core.metrics import Metric
+from xkmeans._kernels import background, cuda, dispatch
+from xkmeans._kernels.triton.tiles import Variant
+from xkmeans._kernels.urgency import Urgency
 
 X = oracle.blobs(40, 3, 2, dtype=np.float32)
 ROOT = Path(__file__).parents[1]
@@ -276,3 +279,39 @@ def test_the_benchmark_names_a_module_that_it_cannot_start_without():
     done = subprocess.run([sys.executable, "-c", code, "gpu", "--count"], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("This needs platformdirs")
+
+
+def test_until_its_kernels_are_compiled_a_gpu_runs_the_portable_ones_and_orders_them(card, monkeypatch):
+    orders, looks = [], iter(range(10**6))
+    monkeypatch.setattr(dispatch, "Urgency", lambda work, waits: Urgency(1e12, waits))
+    monkeypatch.setattr(background, "order", orders.append)
+    monkeypatch.setattr(card, "has_compiled", lambda variant: False)
+    first = fit()
+    assert (first.kernels, card.verdicts) == ("portable", {})
+    assert set(orders) == {card.name_of(Variant.of(True, 2.0, 3, False))}
+
+    monkeypatch.setattr(card, "has_compiled", lambda variant: next(looks) > 3)  # in the middle of the fit
+    second = fit()
+    assert (second.kernels, second.inertia) == ("triton", first.inertia)
+
+
+@pytest.mark.parametrize(("p", "d"), [(2.0, 16), (1.0, 7)])
+def test_the_compiler_makes_every_kernel_that_a_trial_runs(card, monkeypatch, p, d):
+    from xkmeans._kernels.triton import offline, trial
+    from xkmeans._kernels.triton.card import _key, _passed
+
+    def noted(kernel, programs, device, arguments):
+        launched.add(repr(_key(kernel, arguments, list(_passed(kernel, arguments)))))
+        return bind(kernel, programs, device, arguments)
+
+    launched, compiled, bind, variant = set(), set(), card.bind, Variant.of(True, p, d, d == 16)
+    monkeypatch.setattr(card, "bind", noted)
+    assert trial.verdict(card, cuda.cupy_device(), Metric.named("minkowski", p), variant) is None
+    monkeypatch.setattr(
+        offline.AbsentCard,
+        "_from_cache",
+        lambda _, key, __: compiled.add(repr(key)) or SimpleNamespace(spare_parameters=0),
+    )
+    offline.compile_named(card.name_of(variant))
+    assert len(launched) > 10
+    assert launched <= compiled

@@ -96,6 +96,12 @@ def _passed(kernel: Any, arguments: Arguments) -> Iterator[_Passed]:
                 yield (at, place), field, member
 
 
+def _key(kernel: Any, arguments: Arguments, passed: list[_Passed]) -> tuple[Any, ...]:
+    """All that a compiled kernel depends on, but for the card."""
+    constants = tuple(arguments[name] for name, is_constant in parameters(kernel) if is_constant)
+    return kernel.__name__, arguments["DENSE"], constants, tuple(type_of(value) for _, _, value in passed)
+
+
 class _Loaded(NamedTuple):
     function: Any  # a `driver.Function`
     spare_parameters: int
@@ -171,9 +177,7 @@ class Card:
 
     def _function(self, kernel: Any, arguments: Arguments, passed: list[_Passed]) -> _Loaded:
         """The kernel for these constants and types. The first call loads it, and compiles it if it must."""
-        constants = tuple(arguments[name] for name, is_constant in parameters(kernel) if is_constant)
-        types = tuple(type_of(value) for _, _, value in passed)
-        key = kernel.__name__, arguments["DENSE"], constants, types
+        key = _key(kernel, arguments, passed)
         if key not in self.loaded:
             binary = self._from_cache(key, lambda: self._compile(kernel, arguments, passed))
             self.loaded[key] = _Loaded(self.load(binary), binary.spare_parameters)

@@ -21,7 +21,7 @@ _FACTOR_PAST_LARGE_K = 1.5
 
 
 def sample_options(fit: Clustering) -> dict[str, Any]:
-    """Options for further work on a fit's sample. A fit that did without a compile is not followed by one."""
+    """Options for further work on a fit's sample. A fit on the portable kernels may have been told to use no others."""
     kernels = "portable" if fit.kernels == "portable" else "auto"
     return {"metric": fit.metric.name, "p": fit.metric.p, "kernels": kernels, "random_state": 0}
 
