@@ -5,6 +5,7 @@
   real          the same on public tables; XKMEANS_DATA names their folder
   shapes        the same on 30 random shapes, beside scikit-learn
   quality       whole default fits: cost against time
+  choosing      how often choose_k finds the k of labelled tables, and says that noise has none
   operations    other inputs, metrics, scores and choose_k, small tables, memory, threads and start-up
   command-line  the command line, as whole processes
   first-run     first processes with nothing compiled, and the compile itself
@@ -19,7 +20,8 @@ import sys
 from importlib import import_module
 
 SUITES = dict.fromkeys(["quick", "grid", "real", "shapes"], "lloyd") | {
-    name: name.replace("-", "_") for name in ["quality", "operations", "command-line", "first-run", "large", "gpu"]
+    name: name.replace("-", "_")
+    for name in ["quality", "choosing", "operations", "command-line", "first-run", "large", "gpu"]
 }
 
 if __name__ == "__main__":

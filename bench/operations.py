@@ -23,6 +23,7 @@ import xkmeans
 from bench.measure import duration, markdown, side_by_side, write
 from bench.tables import clustered, noise, start_for
 from xkmeans._core.machine import default_threads
+from xkmeans._core.metrics import Metric
 from xkmeans._kernels import readiness
 from xkmeans._kernels.numba.variants import FIT, CpuVariant
 
@@ -171,7 +172,7 @@ def serial_share():
     for name, fit in fits.items():
         fit()
         shared.clear()
-        entries = readiness.loaded[CpuVariant.of(FIT, X, 2.0)]
+        entries = readiness.loaded[CpuVariant.of(FIT, X, Metric())]
         steps = {descent.take_steps: timed(entries[descent.take_steps])}
         with (
             mock.patch.object(pool.ThreadPool, "run", timed(pool.ThreadPool.run)),

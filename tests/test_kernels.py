@@ -53,7 +53,7 @@ def test_a_descent_returns_to_python_only_for_a_decision(d, k, monkeypatch):
     X, calls = np.random.default_rng(0).normal(size=(8000, d)), []
     options = {"init": X[:k], "tol": 0, "n_threads": 1}
     wanted = xkmeans.kmeans(X, k, kernels="tuned", **options)
-    entries = readiness.loaded[CpuVariant.of(FIT, X, 2.0)]
+    entries = readiness.loaded[CpuVariant.of(FIT, X, Metric())]
     take_steps = entries[descent.take_steps]
     monkeypatch.setitem(entries, descent.take_steps, lambda *a: calls.append(1) or take_steps(*a))
     assert xkmeans.kmeans(X, k, kernels="tuned", **options).n_iter == wanted.n_iter > 15

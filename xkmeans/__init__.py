@@ -14,6 +14,7 @@ from xkmeans._api.scores import (
     silhouette_samples,
     silhouette_score,
 )
+from xkmeans._api.stability import stability
 from xkmeans._old_pickles import install_finder as _install_finder
 from xkmeans._version import __version__ as __version__
 
@@ -42,6 +43,7 @@ __all__ = [
     "pairwise_distances",
     "silhouette_samples",
     "silhouette_score",
+    "stability",
 ]
 
 # Names whose modules load large libraries, and so wait for their first use.

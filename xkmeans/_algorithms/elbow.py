@@ -6,6 +6,7 @@ import numpy as np
 
 from xkmeans._algorithms.fit import FitContext, fit
 from xkmeans._algorithms.options import Options
+from xkmeans._algorithms.passes import without_gaps
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._core.device import to_host
 from xkmeans._data.memory import MemoryRows, SampledRows
@@ -37,6 +38,7 @@ def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: 
     This is the gap statistic at one k. The noise has the means and variances of the table's sample.
     """
     values, weights = to_host(sample.block.compared_tile(slice(0, sample.n))), weights_of(sample)
+    values = without_gaps(sample, values)
     middle = np.average(values, axis=0, weights=weights)
     half_width = np.sqrt(3 * np.average((values - middle) ** 2, axis=0, weights=weights))
     n = min(sample.n, max(_NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER * k))

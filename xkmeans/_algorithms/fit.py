@@ -42,10 +42,12 @@ class Outcome(NamedTuple):
 class FitContext:
     """What all fits of one table in one call share: the options, the random numbers, the sample and `tol`'s scale."""
 
-    def __init__(self, rows: Rows, options: Options, rng: np.random.Generator | None) -> None:
+    def __init__(
+        self, rows: Rows, options: Options, rng: np.random.Generator | None, tick: Callable[[int], object] | None = None
+    ) -> None:
         check_fittable(rows, options.k)
         self.rows, self.options = rows, options
-        self.tick: Callable[[int], object] | None = None  # see `Limits`
+        self.tick = tick  # see `Limits`
         self._rng = rng
         self._sample: Sample | None = None
         self._variance: float | None = None

@@ -17,7 +17,7 @@ from xkmeans._algorithms.centers import best_centers
 from xkmeans._algorithms.partition import Clusters, Partition
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.exact_sums import Total
-from xkmeans._kernels.lloyd_step import shift_weights, with_momentum
+from xkmeans._kernels.lloyd_step import means, shift_weights, with_momentum
 from xkmeans._kernels.records import ClusterSums, StepPlan
 
 StopReason = Literal["converged", "tol", "settled", "max_iter", "few_distinct_rows", "cycle"]
@@ -159,23 +159,23 @@ def _measured_update(partition: Partition, limits: Limits, noise: float) -> _Upd
     centers = partition.rounded(centers)
     positions = partition.positions_of(centers)
     differences = positions - partition.positions
-    shifts = xp.vecdot(differences, differences)
+    squares = differences * differences
 
     def exact_sum(terms: Array) -> float:
         return float(Total.of(xp.reshape(terms, (-1,)), partition.device))
 
-    shift = float(xp.sum(shifts))
+    shift = float(xp.sum(squares))
     if _is_close(shift, limits.shift):
-        shift = exact_sum(differences * differences)
+        shift = exact_sum(squares)
 
     if saved is not None and not _is_close(saved, limits.gain):
         return _Update(centers, shift, max(saved, 0.0))
     if not metric.has_mean_centers:
         return _Update(centers, shift, partition.cost() - passes.total_cost(partition.states, positions))
-    weights = shift_weights(partition.sums, partition.centers, metric)
-    gain = float(shifts @ weights)
+    gains = squares * shift_weights(partition.sums, partition.centers, metric)
+    gain = float(xp.sum(gains))
     if _is_close(gain, limits.gain) or _is_close(gain, noise):
-        gain = exact_sum(differences * differences * weights[:, None])
+        gain = exact_sum(gains)
     return _Update(centers, shift, gain)
 
 
@@ -191,8 +191,7 @@ def mean_variance(clusters: Clusters) -> float:
         whole = passes.unit_row_sums(rows)
     else:
         whole = ClusterSums(sums.layout, clusters.device.xp.sum(sums.table, axis=0, keepdims=True))
-    weight = float(whole.weights()[0])
-    return passes.squared_cost(rows, whole.row_sums() / weight) / (weight * rows.d)
+    return passes.squared_cost(rows, means(whole, 0.0)) / (float(whole.weights()[0]) * rows.d)
 
 
 def round_and_order(partition: Partition, limits: Limits, descent: Descent, ordered: bool) -> None:

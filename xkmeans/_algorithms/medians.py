@@ -64,7 +64,9 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
             most_listed /= 4
             continue
         passes += 1
-        totals = np.where(stats.weights > 0, stats.weights, 1)[:, None]
+        stats = stats._replace(weights=stats.weights.reshape(len(start), -1))
+        unknown &= stats.weights > 0
+        totals = np.where(stats.weights > 0, stats.weights, 1)
         if bracket is None:
             bracket = _first_bracket(pivots, stats.table[SPREAD] / totals)
             saved += stats.table[SPREAD]
@@ -113,7 +115,7 @@ def _spread_at(points: np.ndarray, pivots: np.ndarray, stats: PivotStats, listed
     is_ahead = (offsets > 0) == (own_steps > 0)
     overshoot = np.where(is_ahead, np.maximum(np.abs(own_steps) - np.abs(offsets), 0), 0.0)
     passed = np.bincount(listed.coordinates, overshoot * listed.weights, pivots.size).reshape(pivots.shape)
-    return stats.table[SPREAD] + np.abs(steps) * (stats.weights[:, None] - 2 * weight_ahead) + 2 * passed
+    return stats.table[SPREAD] + np.abs(steps) * (stats.weights - 2 * weight_ahead) + 2 * passed
 
 
 def _locate(stats: PivotStats, listed: _Listed, pivots: np.ndarray, half: np.ndarray) -> list[np.ndarray]:

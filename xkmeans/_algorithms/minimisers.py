@@ -50,10 +50,10 @@ def minimisers(clusters: Clusters) -> np.ndarray:
 
 
 def _cell_ranges(clusters: Clusters, start: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest cell of each cluster and column; both are `start` for an empty cluster."""
+    """The least and the greatest cell of each cluster and column; both are `start` where there is none."""
     zeros = np.zeros_like(start)
     table = pivot_stats(clusters.states, Pivots(start, zeros, zeros, weight_units(weights)), clusters.metric.p).table
-    is_occupied = (weights > 0)[:, None]
+    is_occupied = table[LOW] <= table[HIGH]
     return np.where(is_occupied, table[LOW], start), np.where(is_occupied, table[HIGH], start)
 
 

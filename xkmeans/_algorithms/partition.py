@@ -179,7 +179,7 @@ class Partition(Clusters):
             if not len(indices):
                 return
             exact = self.metric.positions(self.device.put(self.rows.take(indices), xp.float64), xp)
-            candidates = self.rounded(exact)
+            candidates = self.rounded(passes.without_gaps(self.rows, exact))
             would_gain = to_host(self.metric.cost(exact, self.metric.positions(candidates, xp))) < costs
             if not would_gain.any():
                 return

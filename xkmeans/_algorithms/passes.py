@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from xkmeans._core.blocks import Block
-from xkmeans._core.device import Array, length, to_host
+from xkmeans._core.device import Array, device_of, length, to_host
 from xkmeans._core.exact_sums import Total
-from xkmeans._core.metrics import Metric
+from xkmeans._core.metrics import Metric, filled
 from xkmeans._data.rows import BlockStates, Rows
 from xkmeans._kernels.contract import Kernels
+from xkmeans._kernels.lloyd_step import means
 from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, SumLayout
 
@@ -87,6 +88,16 @@ def unit_row_sums(rows: Rows) -> ClusterSums:
     return ClusterSums(layout, np.sum(rows.map(_block_sum, layout), axis=0))
 
 
+def without_gaps(rows: Rows, values: Array) -> Array:
+    """Float64 `values` that are some of the rows, with its column's mean in each gap, so that they can be centres."""
+    if not rows.metric.gaps:
+        return values
+    if rows.column_means is None:
+        whole = ClusterSums(rows.sum_layout, np.sum(rows.map(_block_sum, rows.sum_layout), axis=0))
+        rows.column_means = means(whole, 0.0)
+    return filled(values, device_of(values).put(rows.column_means))
+
+
 def _costliest(costs: np.ndarray, indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The `count` highest distinct costs, each with its first row."""
     distinct, first = np.unique(costs, return_index=True)
@@ -120,13 +131,13 @@ def costliest_rows(states: BlockStates, centers: Array, count: int) -> tuple[np.
     return _costliest(np.concatenate(costs), np.concatenate(indices), count)
 
 
-def _block_corners(kernels: Kernels, block: Block) -> np.ndarray:
+def _block_corners(kernels: Kernels, block: Block, fill: np.ndarray) -> np.ndarray:
     """Two rows that have the bounding box of the block's, or none if no row has weight."""
     device = block.compute_device
     xp = device.xp
     corners = []
     for slab in device.slabs(block.n, block.d):
-        values = block.compared_tile(slab)
+        values = filled(block.compared_tile(slab), device.put(fill))
         if block.weights is not None:
             values = xp.take(values, xp.nonzero(block.weights[slab])[0], axis=0)
         if length(values):
@@ -138,7 +149,7 @@ def _block_corners(kernels: Kernels, block: Block) -> np.ndarray:
 
 def bounding_box(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest value in each column, over the rows of positive weight."""
-    corners = np.concatenate(rows.map(_block_corners))
+    corners = np.concatenate(rows.map(_block_corners, without_gaps(rows, np.full((1, rows.d), np.nan))))
     return corners.min(axis=0), corners.max(axis=0)
 
 

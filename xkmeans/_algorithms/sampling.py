@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xkmeans._algorithms.partition import Partition
+from xkmeans._algorithms.passes import without_gaps
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._data.memory import MemoryRows, SampledRows
@@ -44,7 +45,7 @@ def _block_weights(kernels: Kernels, block: Block) -> np.ndarray:
 
 def centers_at(rows: Rows, indices: np.ndarray) -> np.ndarray:
     """Centres on some of the rows, as float64 on the host."""
-    return rows.metric.positions(HOST.put(rows.take(indices), np.float64), np)
+    return rows.metric.positions(without_gaps(rows, HOST.put(rows.take(indices), np.float64)), np)
 
 
 class _Chances(NamedTuple):

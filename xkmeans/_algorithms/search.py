@@ -100,7 +100,8 @@ class Search:
         self.rows, self.table_rows, self.rng = rows, table_rows, rng
         self.limits = limits._replace(shift=0.0)
         self.spent = 0  # passes
-        self._polishes = rows.n == table_rows and rows.metric.is_euclidean  # On a sample that would fit its noise.
+        # On a sample that would fit its noise. Hartigan's rule takes one weight for all of a centre's columns.
+        self._polishes = rows.n == table_rows and rows.metric.is_euclidean and not rows.metric.gaps
         self._polished_by_cost: dict[float, Neighbours] = {}
 
     def improve(self, partition: Partition, effort: float) -> np.ndarray | None:

@@ -9,7 +9,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,11 +20,21 @@ from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 
 FORMAT = "xkmeans"
-VERSION = 1
+VERSION = 2
 _MOST_UNPACKED_BYTES = 8 << 30  # of one array: far above any model's, and a small file cannot claim more memory
-_SCALAR_FIELDS = ("inertia", "n_iter", "stop_reason", "backend", "kernels", "occupied")
+_SCALAR_FIELDS = {"inertia": float, "n_iter": int, "stop_reason": str, "backend": str, "kernels": str, "occupied": int}
 _SEQUENCE_FIELDS = ("history", "restarts")
-_SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def write_model(path: str | os.PathLike[str], fit: Mapping[str, Any], table: dict[str, Any] | None = None) -> None:
@@ -33,9 +42,9 @@ def write_model(path: str | os.PathLike[str], fit: Mapping[str, Any], table: dic
     meta = {
         "format": FORMAT,
         "version": VERSION,
-        "metric": asdict(fit["metric"]),
+        "metric": {name: getattr(fit["metric"], name) for name in ("name", "p", "center")},
         "columns": fit["columns"],
-        **{name: fit[name] for name in _SCALAR_FIELDS + _SEQUENCE_FIELDS},
+        **{name: fit[name] for name in (*_SCALAR_FIELDS, *_SEQUENCE_FIELDS)},
         "table": table,
     }
     text = json.dumps(meta, default=_json_scalar)
@@ -94,10 +103,10 @@ def _read_array(file: IO[bytes], name: str) -> np.ndarray:
 
 def _checked_fields(meta: dict[str, Any], centers: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
     columns = _column_names(meta["columns"])
-    if centers.ndim != 2 or not centers.size or centers.dtype.kind != "f" or not np.isfinite(centers).all():
+    if centers.ndim != 2 or not centers.size or centers.dtype.char not in "fd" or not np.isfinite(centers).all():
         raise ValueError("its centres are not a matrix of finite numbers")
     k, d = centers.shape
-    if sizes.shape != (k,) or (columns is not None and len(columns) != d):
+    if sizes.shape != (k,) or sizes.dtype.kind != "i" or (columns is not None and len(columns) != d):
         raise ValueError("its sizes or columns do not match its centres")
     return {
         "centers": centers,
@@ -105,8 +114,8 @@ def _checked_fields(meta: dict[str, Any], centers: np.ndarray, sizes: np.ndarray
         "sizes": sizes,
         "columns": columns,
         "metric": Metric.named(**meta["metric"]),
-        **{name: meta[name] for name in _SCALAR_FIELDS},
-        **{name: tuple(meta[name]) for name in _SEQUENCE_FIELDS},
+        **{name: kind(meta[name]) for name, kind in _SCALAR_FIELDS.items()},
+        **{name: tuple(map(float, meta[name])) for name in _SEQUENCE_FIELDS},
     }
 
 

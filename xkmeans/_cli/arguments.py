@@ -12,7 +12,9 @@ _EXAMPLES = """examples:
   xkmeans fit customers.csv
   xkmeans fit customers.csv -k 5 -o labelled.csv --report clusters.html --save model.npz
   xkmeans predict model.npz newcomers.csv -o labelled.csv"""
-_FILE_HELP = "CSV or TSV (also compressed, or - for standard input), xlsx, npy, or a Parquet file or folder"
+_FILE_HELP = (
+    "CSV or TSV (also compressed, or - for standard input), xlsx, JSON, Feather, npy, or a Parquet file or folder"
+)
 
 
 class UsageError(Exception):
@@ -80,9 +82,14 @@ def _add_fit_command(commands: Any) -> None:
         type=_count_or_auto,
         default="auto",
         metavar="N|auto",
-        help="how many clusters (default: auto, the k with the highest silhouette)",
+        help="how many clusters (default: auto, a clear k or else the finest stable split)",
     )
-    fit.add_argument("--max-k", type=int, default=10, metavar="N", help="the most that auto tries (default: 10)")
+    fit.add_argument(
+        "--max-k", type=int, metavar="N", help="try each k up to this (default: 10, and more if that pays)"
+    )
+    fit.add_argument(
+        "--from", dest="earlier", metavar="MODEL", help="refit a saved model, and keep its cluster numbers"
+    )
     output = _add_outputs(fit)
     output.add_argument("--plot", metavar="PNG", help="draw the elbow, the silhouette, the data and the clusters")
     output.add_argument("--report", metavar="HTML", help="write a self-contained page of the summary and pictures")
@@ -101,7 +108,7 @@ def _add_predict_command(commands: Any) -> None:
     predict = commands.add_parser("predict", help=about, description=about, usage="%(prog)s MODEL FILE [options]")
     predict.add_argument("model", metavar="MODEL", help="a file from fit --save")
     predict.add_argument("file", metavar="FILE", help=_FILE_HELP)
-    _add_outputs(predict)
+    _add_outputs(predict).add_argument("--distances", action="store_true", help="add each row's distance to its centre")
     _add_reading(predict)
     _add_machine(predict).add_argument("--memory", metavar="SIZE", help="accepted as in fit; predict always streams")
 
@@ -141,13 +148,16 @@ def _add_columns(command: argparse.ArgumentParser) -> None:
     group.add_argument("--exclude", **names, help="leave these out")
     group.add_argument("--categorical", **names, help="treat these as categories")
     group.add_argument("--weight", metavar="NAME", help="the column of row weights")
-    scales = ("standard", "minmax", "robust", "log", "none")
-    group.add_argument("--scale", choices=scales, default="standard", help="of numbers (default: standard)")
+    group.add_argument("--as-is", **names, help="use these with no guess about ids, codes, flags, skew or wild values")
+    naming = group.add_mutually_exclusive_group()
+    naming.add_argument("--name", metavar="COLUMN", help="the column that names the rows (default: any text id)")
+    naming.add_argument("--no-names", dest="name", action="store_const", const=False, help="list no row's name")
+    scales = ("auto", "standard", "minmax", "robust", "log", "none")
+    group.add_argument("--scale", choices=scales, help="of numbers (default: auto, which tames skew and wild values)")
     group.add_argument(
         "--missing",
-        choices=("median", "error", "skip"),
-        default="median",
-        help="fill gaps with the median (default), refuse them, or label their rows -1",
+        choices=("ignore", "median", "error", "skip"),
+        help="compare a row over the cells that it has (default), fill gaps, refuse them, or label their rows -1",
     )
 
 
@@ -160,19 +170,18 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     header = group.add_mutually_exclusive_group()
     header.add_argument("--header-row", type=int, metavar="N", help="the row of column names, counted from 1")
     header.add_argument("--no-header", dest="header_row", action="store_const", const=0, help="there is no such row")
+    group.add_argument("--no-totals", dest="totals", action="store_false", help="take no row for a row of sums")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
 
 
 def _add_search(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("k-means")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="the same seed repeats the result (default: 0)")
-    group.add_argument("--metric", choices=METRICS, default="euclidean", help="the distance (default: euclidean)")
-    group.add_argument("-p", "--p", type=float, default=2, help="the power of the minkowski distance")
-    group.add_argument(
-        "--center", choices=("auto", "mean"), default="auto", help="the metric's own centre, or the mean"
-    )
+    group.add_argument("--metric", choices=METRICS, help="the distance (default: euclidean)")
+    group.add_argument("-p", "--p", type=float, help="the power of the minkowski distance")
+    group.add_argument("--center", choices=("auto", "mean"), help="the metric's own centre, or the mean")
     inits = ("k-means++", "random", "uniform")
-    group.add_argument("--init", choices=inits, default="k-means++", help="how to start (default: k-means++)")
+    group.add_argument("--init", choices=inits, help="how to start (default: k-means++)")
     group.add_argument("--n-init", type=int, default=1, metavar="N", help="how many starts to try (default: 1)")
     group.add_argument(
         "--refine",

@@ -11,7 +11,7 @@ from typing import Any
 from xkmeans._cli.arguments import UsageError, as_usage_error
 from xkmeans._tables.read.table import Table
 from xkmeans._tables.report.formatting import printable
-from xkmeans._tables.report.labelled import label_column, output_format
+from xkmeans._tables.report.labelled import added_names, output_format
 from xkmeans._tables.report.summary import HEADING_WIDTH
 
 
@@ -69,7 +69,7 @@ def written_lines(arguments: Namespace, table: Table, other_outputs: Sequence[st
     if arguments.output and output_format(arguments.output) == ".npy":
         names.insert(0, arguments.output)
     elif arguments.output:
-        names.insert(0, f"{arguments.output} (the labels are in {label_column(table)!r})")
+        names.insert(0, f"{arguments.output} (the labels are in {added_names(table)[0]!r})")
     return [headed("Wrote", ", ".join(names))] if names else []
 
 

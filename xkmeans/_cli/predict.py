@@ -1,8 +1,10 @@
 """`xkmeans predict`: label the rows of a file with a saved model."""
 
+import warnings
 from argparse import Namespace
 
 from xkmeans._api.result import Clustering
+from xkmeans._cli.arguments import UsageError
 from xkmeans._cli.inputs import MACHINE_OPTIONS, open_input, picked, shows_progress
 from xkmeans._cli.outputs import check_outputs, headed, print_result, written_lines
 from xkmeans._tables.api import load
@@ -10,7 +12,7 @@ from xkmeans._tables.labelling import Labelling, as_table_model
 from xkmeans._tables.progress import with_progress
 from xkmeans._tables.report.findings import Findings
 from xkmeans._tables.report.formatting import aligned
-from xkmeans._tables.report.labelled import write_labelled
+from xkmeans._tables.report.labelled import added_names, output_format, write_labelled
 from xkmeans._tables.wording import counted
 
 _HOW_TO_KEEP = "To keep the labels, add -o FILE, or -o - for standard output."
@@ -18,13 +20,15 @@ _HOW_TO_KEEP = "To keep the labels, add -o FILE, or -o - for standard output."
 
 def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.file, arguments.model])
+    if arguments.distances and (not arguments.output or output_format(arguments.output) == ".npy"):
+        raise UsageError("--distances adds a column, so it needs -o with a table: CSV, Parquet or xlsx.")
     loaded = load(arguments.model)
     table, read_options = open_input(arguments)
     model = as_table_model(loaded, table) if isinstance(loaded, Clustering) else loaded
-    labelling = Labelling(model, table, read_options, picked(arguments, *MACHINE_OPTIONS))
-    batches = with_progress(labelling, "labelling", shows_progress(arguments), rows_in=lambda pair: len(pair[1]))
+    labelling = Labelling(model, table, read_options, picked(arguments, *MACHINE_OPTIONS), arguments.distances)
+    batches = with_progress(labelling, "labelling", shows_progress(arguments), rows_in=lambda pair: len(pair[1][0]))
     if arguments.output:
-        write_labelled(table, batches, arguments.output)
+        write_labelled(table, batches, arguments.output, added_names(table, arguments.distances))
     else:
         for _ in batches:  # The pass itself counts the rows.
             pass
@@ -36,9 +40,15 @@ def run(arguments: Namespace) -> None:
         "columns": model.columns,
         "sizes": labelling.sizes.tolist(),
         "skipped": labelling.skipped,
-        "notes": labelling.notes,
+        "notes": labelling.warnings + labelling.notes,
+        "warnings": labelling.warnings,
     }
     lines = [f"{counted(n_rows, 'row')} labelled", "", *_size_lines(model, labelling, n_rows)]
+    if arguments.quiet or arguments.json:  # There is no summary to say it in.
+        for message in labelling.warnings:
+            warnings.warn(message, stacklevel=1)
+    if labelling.warnings:
+        lines += ["", *(headed("Warning", message) for message in labelling.warnings)]
     if labelling.notes:
         lines += ["", *(headed("Note", note) for note in labelling.notes)]
     lines += written_lines(arguments, table) or [_HOW_TO_KEEP]
@@ -53,7 +63,8 @@ def _size_lines(model: Findings, labelling: Labelling, n_rows: int) -> list[str]
 
     rows = [["cluster", "rows", "share", ""]]
     for label, size in enumerate(labelling.sizes.tolist()):
-        rows.append(cells(label, size, model.clusters[label].distinctive if model.clusters else ""))
+        cluster = model.clusters[label] if model.clusters else None
+        rows.append(cells(label, size, (cluster.name or cluster.distinctive) if cluster else ""))
     if labelling.skipped:
         rows.append(cells(-1, labelling.skipped, "skipped"))
-    return aligned(rows, left=3)
+    return aligned(rows, left=[3])

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from xkmeans._core.checks import check_choice
-from xkmeans._core.device import Array
+from xkmeans._core.device import Array, device_of
 from xkmeans._core.exact_sums import add_columns, square_root
 from xkmeans._core.guest import cached_property
 from xkmeans._core.option_names import option_name, option_set_to
@@ -31,6 +31,14 @@ def power(base: Any, exponent: float) -> Any:
     return result
 
 
+def filled(values: Any, fill: Any) -> Any:
+    """An array or a SIMD vector, with `fill` in place of each NaN."""
+    if hasattr(values, "filled_with"):
+        return values.filled_with(fill)
+    xp = device_of(values).xp
+    return xp.where(xp.isnan(values), fill, values)
+
+
 @dataclass(frozen=True)
 class Metric:
     """A distance, and the rule that gives a cluster its centre.
@@ -42,10 +50,13 @@ class Metric:
     name: str = "euclidean"
     p: float = 2.0
     center: str = "auto"
+    gaps: bool = False  # whether a NaN is a missing cell, which adds nothing to a cost and pulls on no centre
 
     @classmethod
-    def named(cls, name: str, p: float = 2, center: str = "auto") -> "Metric":
-        """Check a user's `metric`, `p` and `center`."""
+    def named(cls, name: "str | Metric", p: float = 2, center: str = "auto") -> "Metric":
+        """Check a user's `metric`, `p` and `center`. `cluster_table` passes one that is checked already."""
+        if isinstance(name, Metric):
+            return name
         check_choice("metric", name, METRICS)
         check_choice("center", center, ("auto", "mean"))
         if isinstance(p, bool) or not isinstance(p, Real) or not 1 <= p < math.inf:
@@ -76,6 +87,8 @@ class Metric:
 
     def term(self, difference: Any) -> Any:
         """One column's part of the cost. Written with operators alone, it serves arrays and SIMD vectors."""
+        if self.gaps:
+            difference = filled(difference, 0.0)
         return power(difference if self.p % 2 == 0 else abs(difference), self.p)
 
     def cost(self, rows: Array, centers: Array) -> Array:

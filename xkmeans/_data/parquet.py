@@ -44,7 +44,7 @@ class ParquetTable:
             with _naming_in_errors(file), pq.ParquetFile(file) as reader:
                 self.n += reader.metadata.num_rows
                 schemas[file] = reader.schema_arrow
-        self.index_columns = {name for schema in schemas.values() for name in _index_columns(schema)}
+        self.index_columns = {name for schema in schemas.values() for name in index_columns(schema)}
         _check_same_columns(schemas, self.index_columns)
         stored = next(iter(schemas.values())).names
         keys = pa.schema([_widened(key, self._keys_by_file) for key in key_schema if key.name not in stored])
@@ -128,16 +128,16 @@ def _natural_order(path: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
-def _index_columns(schema: pa.Schema) -> list[str]:
+def index_columns(schema: pa.Schema) -> list[str]:
     """The columns that hold a pandas index. A plain range is described in the metadata, and has no column."""
     described = (schema.pandas_metadata or {}).get("index_columns", [])
     return [name for name in described if isinstance(name, str)]
 
 
-def _check_same_columns(schemas: dict[str, pa.Schema], index_columns: set[str]) -> None:
+def _check_same_columns(schemas: dict[str, pa.Schema], ignored: set[str]) -> None:
     first = next(iter(schemas))
     for file, schema in schemas.items():
-        unshared = (set(schema.names) ^ set(schemas[first].names)) - index_columns
+        unshared = (set(schema.names) ^ set(schemas[first].names)) - ignored
         if unshared:
             raise ValueError(f"{first} and {file} do not both have the columns {sorted(unshared)}.")
 

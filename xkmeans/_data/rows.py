@@ -60,6 +60,7 @@ class Rows(ABC):
     engine: Engine
     kernels: Kernels
     survey: Survey
+    column_means: np.ndarray | None = None  # once they have been wanted, to fill gaps
     _host_kernels: Kernels | None = None
 
     @property

@@ -10,7 +10,7 @@ from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._core.exact_sums import Total, grid_for, split, square_root
 from xkmeans._core.inputs import Columns, as_matrix, cell_name
-from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric
+from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric, filled
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import reference_kernels
 from xkmeans._kernels.records import SumLayout
@@ -73,7 +73,7 @@ class Survey:
             finest *= 2.0**-53  # A product with a weight fills a float64.
         grid = grid_for(largest * self.heaviest, finest * self.lightest, self.n)
         weight_grid = grid_for(self.heaviest, 1.0 if is_unweighted else math.ulp(self.lightest), self.n)
-        return SumLayout(d, grid, weight_grid, unit_rows)
+        return SumLayout(d, grid, weight_grid, unit_rows, metric.gaps)
 
 
 class BlockFacts(NamedTuple):
@@ -106,7 +106,7 @@ def survey_block(
     limit = value_limit(kernels.metric)
     extent = kernels.extent(block)
     if not extent.largest <= limit:
-        _refuse_cell(block, limit, name, columns)
+        _refuse_cell(block, kernels.metric, name, columns)
     facts = BlockFacts(extent.factors, extent.factor_range, extent.largest, extent.smallest)
     if kernels.metric.unit_rows:
         facts = facts._replace(largest=1.0)
@@ -130,7 +130,7 @@ def limbs_in_use(kernels: Kernels, block: Block, layout: SumLayout) -> set[int]:
         scales = [
             each[slab] for each in (block.weights, block.factors if layout.unit_rows else None) if each is not None
         ]
-        rest = block.wide_tile(slab)
+        rest = filled(block.wide_tile(slab), 0.0) if layout.gaps else block.wide_tile(slab)
         if scales:
             rest = rest * math.prod(scales[1:], start=scales[0])[:, None]
         largest = float(device.xp.max(device.xp.abs(rest)))
@@ -145,7 +145,7 @@ def limbs_in_use(kernels: Kernels, block: Block, layout: SumLayout) -> set[int]:
 def with_limbs(layout: SumLayout, used: set[int]) -> SumLayout:
     """The sums come out the same without the limbs that would stay empty."""
     grid = tuple(layout.grid[limb] for limb in sorted(used or {0}))
-    return SumLayout(layout.d, grid, layout.weight_grid, layout.unit_rows)
+    return SumLayout(layout.d, grid, layout.weight_grid, layout.unit_rows, layout.gaps)
 
 
 def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
@@ -188,10 +188,12 @@ def _spelled(value: float) -> str:
     return "NaN" if math.isnan(value) else f"{value:g}".replace("inf", "infinity")
 
 
-def _refuse_cell(block: Block, limit: float, name: str, columns: Columns | None) -> None:
+def _refuse_cell(block: Block, metric: Metric, name: str, columns: Columns | None) -> None:
     """Raise an error that names the first cell beyond the limit."""
+    limit = value_limit(metric)
     for slab in block.compute_device.slabs(block.n, block.d):
         values = to_host(block.cells.tile(slab)).astype(np.float64)
+        values = filled(values, 0.0) if metric.gaps else values
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1].tolist():
             value = values[row, column]
             advice = f"the limit is {limit:g}. Rescale it" if math.isfinite(value) else "fill or drop it first"

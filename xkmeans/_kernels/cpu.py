@@ -36,7 +36,7 @@ class CpuKernels:
         self.name = "numba" if urgency.waits else self.portable.name
 
     def _set_for(self, block: Block, job: str = FIT) -> Kernels:
-        variant = CpuVariant.of(job, block.cells.array, self.metric.p)
+        variant = CpuVariant.of(job, block.cells.array, self.metric)
         is_ready = variant in readiness.loaded or readiness.load(variant, self._urgency)
         if is_ready and self.tuned is None:
             from xkmeans._kernels.numba.kernels import NumbaKernels

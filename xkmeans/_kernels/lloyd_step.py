@@ -24,9 +24,9 @@ def lloyd_step(
     update = updated_centers(sums, last.centers, metric)
 
     differences = metric.positions(update, xp) - last.positions
-    shifts = xp.vecdot(differences, differences)
-    gain = float(shifts @ shift_weights(sums, last.centers, metric))
-    if float(xp.sum(shifts)) <= plan.least_shift or gain <= plan.least_gain:
+    squares = differences * differences
+    gain = float(xp.sum(squares * shift_weights(sums, last.centers, metric)))
+    if float(xp.sum(squares)) <= plan.least_shift or gain <= plan.least_gain:
         return None
 
     centers = with_momentum(update, last.update, plan.momentum, plan.iteration + len(last.gains))
@@ -37,9 +37,9 @@ def lloyd_step(
 
 
 def means(sums: ClusterSums, centers: Array) -> Array:
-    """Each cluster's weighted mean, from its exact sums. An empty cluster keeps its centre."""
+    """Each cluster's weighted mean, from its exact sums. Where it has no cell, it keeps its centre."""
     xp = device_of(sums.table).xp
-    weights = sums.weights()[:, None]
+    weights = sums.column_weights()
     is_occupied = weights > 0
     return xp.where(is_occupied, sums.row_sums() / xp.where(is_occupied, weights, xp.ones_like(weights)), centers)
 
@@ -57,10 +57,11 @@ def updated_centers(sums: ClusterSums, centers: Array, metric: Metric) -> Array:
 
 
 def shift_weights(sums: ClusterSums, centers: Array, metric: Metric) -> Array:
-    """For each centre, the cost that an update saves for each unit of its squared shift."""
+    """The cost that an update saves for each unit of a squared shift: by centre, and with gaps by column too."""
     if not metric.unit_rows:
-        return sums.weights()
-    return sums.weights() * metric.root(metric.cost(means(sums, centers), 0.0))  # times the length of the mean
+        return sums.column_weights()
+    lengths = metric.root(metric.cost(means(sums, centers), 0.0))
+    return sums.column_weights() * lengths[:, None]
 
 
 def with_momentum(update: Array, last_update: Array | None, most: float, iteration: int) -> Array:

@@ -39,7 +39,7 @@ class PivotStats(NamedTuple):
     """How a block's cells lie about some `Pivots`, on the host. Rows whose weight rounds to zero are left out."""
 
     table: np.ndarray  # (PLANES, k, d)
-    weights: np.ndarray  # of the clusters
+    weights: np.ndarray  # of the clusters or, with gaps, of each one's cells in each column
     listed: np.ndarray | None  # rows of (cluster * d + column, cell, weight); None if there were over `most_listed`
 
 

@@ -88,10 +88,18 @@ def _copied(array: Array) -> Array:
 
 
 class SumLayout:
-    """The columns of `ClusterSums.table`: the limbs of the weighted row sums, those of the weight, and the size."""
+    """The columns of `ClusterSums.table`: the limbs of the weighted row sums, those of the weight, and the size.
+
+    With `gaps`, each column has a weight of its own, whose limbs follow those of the row sums.
+    """
 
     def __init__(
-        self, d: int, grid: tuple[float, ...], weight_grid: tuple[float, ...], unit_rows: bool = False
+        self,
+        d: int,
+        grid: tuple[float, ...],
+        weight_grid: tuple[float, ...],
+        unit_rows: bool = False,
+        gaps: bool = False,
     ) -> None:
         self.d = d
         self.grid = grid  # a rounder for each limb of the row sums; see `exact_sums.grid_for`
@@ -99,7 +107,9 @@ class SumLayout:
         self.grid_arrays = np.array(grid), np.array(weight_grid)
         self.unit_rows = unit_rows  # whether rows are scaled to length 1 before they are added
         self.stride = round_up(d, SUM_LANES)  # from one limb of the row sums to the next
-        self.weights_at = len(grid) * self.stride
+        self.gaps = gaps
+        self.column_weights_at = len(grid) * self.stride
+        self.weights_at = self.column_weights_at + gaps * len(weight_grid) * self.stride
         self.width = self.weights_at + round_up(len(weight_grid) + 1, SUM_LANES)
 
 
@@ -137,9 +147,16 @@ class ClusterSums:
         self.gains = []
 
     def row_sums(self) -> Array:
+        return self._by_column(0, self.layout.column_weights_at)
+
+    def column_weights(self) -> Array:
+        """The weight of the cells behind `row_sums`. Without gaps, one column stands for all."""
         layout = self.layout
-        starts = range(0, layout.weights_at, layout.stride)
-        return _add_limbs([self.table[:, start : start + layout.d] for start in starts])
+        return self._by_column(layout.column_weights_at, layout.weights_at) if layout.gaps else self.weights()[:, None]
+
+    def _by_column(self, first: int, stop: int) -> Array:
+        starts = range(first, stop, self.layout.stride)
+        return _add_limbs([self.table[:, start : start + self.layout.d] for start in starts])
 
     def weights(self) -> Array:
         layout = self.layout

@@ -44,13 +44,13 @@ def elbow(choice: Any, ax: Any = None) -> Any:
 
 
 def silhouette(choice: Any, ax: Any = None) -> Any:
-    """The mean silhouette of a `choose_k` result against k, with the highest ringed."""
+    """The mean silhouette of a `choose_k` result against k, with the recommended k ringed."""
     title = "Silhouette (sampled)" if choice.sampled else "Silhouette"
     ax = titled_axes(ax, title, "number of clusters, k", "mean silhouette")
     scored = [score for score in choice.scores if not np.isnan(score.silhouette)]
     ks = [score.k for score in scored]
     values = [score.silhouette for score in scored]
-    return _line(ax, ks, values, choice.k, f"highest at k = {choice.k}")
+    return _line(ax, ks, values, choice.k, f"recommended: k = {choice.k}")
 
 
 def choice(choice: Any, axes: Any = None) -> Any:

@@ -8,9 +8,12 @@ import numpy as np
 
 from xkmeans._core.device import device_of, to_host
 from xkmeans._core.inputs import as_matrix
+from xkmeans.plots._style import shortened
 
 _MOST_POINTS = 20_000  # More would not change the picture.
 _LEAST_POINTS_PER_CLUSTER = 20  # expected, so that a small cluster all but surely shows
+_HEAVY_SHARE = 0.5  # of the largest weight in a component. A column with less adds under a quarter as much.
+_MOST_NAMED, _NAMED_CHARACTERS = 3, 42  # fit along an axis
 _SVD_TOLERANCE = 1e-2  # of the singular values; the eye would not see more exact components
 
 
@@ -52,7 +55,7 @@ def place_in_plane(
         centers = np.column_stack([centers, np.zeros(len(centers))])
         axis_names.append("")
     elif d > 2:
-        points, centers, axis_names = _principal_components(points, centers)
+        points, centers, axis_names = _principal_components(points, centers, axis_names)
     return Plane(points, labels, centers, axis_names, n_rows or n)
 
 
@@ -83,15 +86,30 @@ def _cluster_means(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return means.T[1:]
 
 
-def _principal_components(points: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _principal_components(
+    points: np.ndarray, centers: np.ndarray, columns: list[str]
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Points and centres on the points' first two principal components, and a name for each of those."""
     mean = points.mean(0)
     centered = points - mean
     directions = _two_directions(centered)
     projected = centered @ directions
     shares = np.square(projected).sum(0) / (np.square(centered).sum() or 1)
-    names = [f"component {number} ({share:.0%} of the variance)" for number, share in enumerate(shares, start=1)]
+    names = [
+        f"component {number} ({share:.0%} of the variance)\n{_made_of(direction, columns)}"
+        for number, share, direction in zip((1, 2), shares, directions.T, strict=True)
+    ]
     return projected, (centers - mean) @ directions, names
+
+
+def _made_of(direction: np.ndarray, columns: list[str]) -> str:
+    """The columns that weigh most in a component, each with its sign."""
+    weights = np.abs(direction)
+    heavy = [at for at in np.argsort(-weights, kind="stable") if weights[at] >= _HEAVY_SHARE * weights.max()]
+    named = heavy[:_MOST_NAMED]
+    length = _NAMED_CHARACTERS // len(named)
+    terms = [("+" if direction[at] > 0 else "\N{MINUS SIGN}") + shortened(columns[at], length) for at in named]
+    return "  ".join(terms) + (f" and {len(heavy) - len(named)} more" if len(heavy) > len(named) else "")
 
 
 def _two_directions(centered: np.ndarray) -> np.ndarray:
@@ -104,4 +122,6 @@ def _two_directions(centered: np.ndarray) -> np.ndarray:
     padded = np.vstack([centered, np.zeros(d)])  # `svds` needs more rows than directions; this one adds no variance.
     start = np.random.default_rng(0).standard_normal(min(padded.shape))
     _, singular_values, directions = svds(padded, k=2, tol=_SVD_TOLERANCE, v0=start)
-    return directions[np.argsort(-singular_values)].T
+    directions = directions[np.argsort(-singular_values)]
+    heaviest = directions[[0, 1], np.abs(directions).argmax(1)]
+    return directions.T * np.sign(heaviest)  # so that the column which weighs most rises along the axis

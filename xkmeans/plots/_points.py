@@ -71,6 +71,7 @@ def _draw(plane: Plane, ax: Any, coloured: bool) -> Any:
         linewidths=0,
         rasterized=n > _MANY_DOTS,
     )
+    ax.ticklabel_format(useOffset=False)  # Years should read as years.
     if not plane.axis_names[1]:
         ax.set_yticks([])
     if coloured and len(plane.centers) <= _MOST_BADGES:

@@ -30,8 +30,9 @@ def titled_axes(ax: Any, title: str, x_label: str, y_label: str) -> Any:
     if ax is None:
         ax = new_axes()
     ax.set_title(title, loc="left", **PLAIN_TEXT)
-    ax.set_xlabel(shortened(x_label, _MOST_LABEL_CHARACTERS), **PLAIN_TEXT)
-    ax.set_ylabel(shortened(y_label, _MOST_LABEL_CHARACTERS), **PLAIN_TEXT)
+    for set_label, label in ((ax.set_xlabel, x_label), (ax.set_ylabel, y_label)):
+        lines = label.split("\n", 1)
+        set_label("\n".join(shortened(line, _MOST_LABEL_CHARACTERS) for line in lines), **PLAIN_TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

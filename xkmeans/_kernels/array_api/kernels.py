@@ -9,7 +9,7 @@ import numpy as np
 from xkmeans._core.blocks import Block, RowIndex
 from xkmeans._core.device import HOST, Array, Device, length, slices
 from xkmeans._core.exact_sums import Total
-from xkmeans._core.metrics import Metric
+from xkmeans._core.metrics import Metric, filled
 from xkmeans._core.products import product
 from xkmeans._core.quirks import cupy_extent, keep_temporaries_in_heap
 from xkmeans._kernels.array_api.moves import Transfer
@@ -53,6 +53,8 @@ class ArrayApiKernels:
 
     def _extent(self, values: Array) -> Extent:
         xp = self.compute_device.xp
+        if self.metric.gaps:
+            values = filled(values, 0.0)
         if self.compute_device.name == "cupy" and values.dtype == xp.float32:
             largest, smallest = cupy_extent(values)
             return Extent(largest, smallest or math.inf)
@@ -102,7 +104,7 @@ class ArrayApiKernels:
 
     def total_squares(self, block: Block, point: Array) -> Total:
         labels = self.compute_device.zeros(block.n, self.compute_device.xp.int32)
-        kernels = self if self.metric.p == 2 else ArrayApiKernels(Metric(), self.device)
+        kernels = self if self.metric.p == 2 else ArrayApiKernels(Metric(gaps=self.metric.gaps), self.device)
         return kernels.total_cost(block, point, labels)
 
     def total(self, values: Array, weights: Array | None = None) -> Total:
@@ -154,7 +156,7 @@ class ArrayApiKernels:
         return sums
 
     def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
-        return pivot_stats(block, labels, pivots, self.metric.p)
+        return pivot_stats(block, labels, pivots, self.metric)
 
     def _cost_slabs(self, block: Block, centers: Array) -> Iterator[tuple[slice, Array]]:
         """The float64 cost of every row at every centre, some rows at a time."""
@@ -166,7 +168,7 @@ class ArrayApiKernels:
         center_norms = xp.sum(shifted * shifted, axis=1)
         for slab in slices(block.n, max(_LEAST_SLAB_ROWS, self.compute_device.slab_cells // max(k, d))):
             rows = block.compared_tile(slab)
-            if self.metric.p != 2:
+            if self.metric.p != 2 or self.metric.gaps:
                 yield slab, sum(self.metric.term(rows[:, f : f + 1] - centers[:, f]) for f in range(d))
                 continue
             rows = rows - origin

@@ -5,7 +5,7 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, device_of, length, to_host
 from xkmeans._core.exact_sums import split
-from xkmeans._core.metrics import Metric
+from xkmeans._core.metrics import Metric, filled
 from xkmeans._kernels.records import ClusterSums
 
 _FEW_CLUSTERS = 128  # Up to here, a product with a matrix of memberships is faster than sorting the rows.
@@ -67,27 +67,32 @@ class Transfer:
         self._add("gain", xp.sum(before - after if weights is None else (before - after) * weights[:, None]))
 
     def _parts(self, values: Array, weights: Array | None, factors: Array | None) -> Array:
-        """Side by side: the limbs of each weighted row, those of its weight if it has one, and a 1 that counts it."""
-        layout, scales = self.sums.layout, weights
+        """Side by side: each row's limbs in the order of `SumLayout`, but none for a weight that it does not have."""
+        layout, xp, scales = self.sums.layout, self.device.xp, weights
         if factors is not None:
             scales = factors if weights is None else weights * factors
-        parts = split(values if scales is None else values * scales[:, None], layout.grid)
+        cells = filled(values, 0.0) if layout.gaps else values
+        parts = split(cells if scales is None else cells * scales[:, None], layout.grid)
+        if layout.gaps:
+            present = xp.astype(~xp.isnan(values), xp.float64)
+            parts += split(present if weights is None else present * weights[:, None], layout.weight_grid)
         if weights is not None:
             parts += split(weights[:, None], layout.weight_grid)
-        parts.append(self.device.full((length(values), 1), 1.0, self.device.xp.float64))
-        return self.device.xp.concat(parts, axis=1)
+        parts.append(self.device.full((length(values), 1), 1.0, xp.float64))
+        return xp.concat(parts, axis=1)
 
     def _in_layout(self, parts: np.ndarray) -> np.ndarray:
         """Each cluster's total of `_parts`, spread over the columns of the table of sums."""
         layout, d = self.sums.layout, self.block.d
         change = np.zeros(self.sums.table.shape)
-        for limb in range(len(layout.grid)):
+        limbs = layout.weights_at // layout.stride
+        for limb in range(limbs):
             change[:, limb * layout.stride : limb * layout.stride + d] = parts[:, limb * d : (limb + 1) * d]
         sizes = parts[:, -1:]
         if self.block.weights is None:
             weights = sizes * np.array(split(1.0, layout.weight_grid))
         else:
-            weights = parts[:, len(layout.grid) * d : -1]
+            weights = parts[:, limbs * d : -1]
         change[:, layout.weights_at : layout.weights_at + len(layout.weight_grid)] = weights
         change[:, -1:] = sizes
         return change

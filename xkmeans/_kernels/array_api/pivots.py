@@ -7,7 +7,7 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.exact_sums import split
-from xkmeans._core.metrics import power
+from xkmeans._core.metrics import Metric, filled, power
 from xkmeans._kernels.pivots import (
     HIGH,
     LEFT,
@@ -22,8 +22,8 @@ from xkmeans._kernels.pivots import (
 )
 
 
-def pivot_stats(block: Block, labels: Array, pivots: Pivots, p: float) -> PivotStats:
-    totals = _Totals(block, pivots, p)
+def pivot_stats(block: Block, labels: Array, pivots: Pivots, metric: Metric) -> PivotStats:
+    totals = _Totals(block, pivots, metric)
     for cluster, rows in _rows_by_cluster(block, labels, pivots.weight_units > 0):
         totals.add(cluster, rows)
     return totals.result()
@@ -49,13 +49,14 @@ def _rounded(values: Array) -> Array:
 class _Totals:
     """`PivotStats` while they are added up, on the compute device."""
 
-    def __init__(self, block: Block, pivots: Pivots, p: float) -> None:
+    def __init__(self, block: Block, pivots: Pivots, metric: Metric) -> None:
         device = block.compute_device
         k, d = pivots.values.shape
-        self.block, self.pivots, self.p, self.xp = block, pivots, p, device.xp
+        self.block, self.pivots, self.xp = block, pivots, device.xp
+        self.p, self.gaps = metric.p, metric.gaps
         self.values, self.units, self.windows = map(device.put, (pivots.values, pivots.units, pivots.windows))
-        self.table = device.put(blank_pivot_table(k, d, p))
-        self.weights = device.zeros(k, self.xp.float64)
+        self.table = device.put(blank_pivot_table(k, d, metric.p))
+        self.weights = device.zeros((k, d) if metric.gaps else k, self.xp.float64)
         self.zero = device.zeros(1, self.xp.float64)
         self.infinity = device.full(1, self.xp.inf, self.xp.float64)
         self.lists = [np.empty((0, 3))]
@@ -66,10 +67,14 @@ class _Totals:
         xp, block = self.xp, self.block
         weights = xp.ones_like(rows, dtype=xp.float64) if block.weights is None else xp.take(block.weights, rows)
         weights = _rounded(weights * float(self.pivots.weight_units[cluster]))[:, None]
-        self.weights[cluster] += xp.sum(weights)
         cells = block.wide_tile(rows)
         offsets = (cells - self.values[cluster, :]) * self.units[cluster, :]
         counted = xp.broadcast_to(weights > 0, cells.shape)
+        if self.gaps:
+            counted, offsets = counted & ~xp.isnan(cells), filled(offsets, 0.0)
+            self.weights[cluster, :] += xp.sum(xp.where(counted, weights, self.zero), axis=0)
+        else:
+            self.weights[cluster] += xp.sum(weights)
         if self.p == 1:
             pulls = weights
             self.table[SPREAD, cluster, :] += xp.sum(weights * xp.abs(offsets), axis=0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, length
-from xkmeans._core.metrics import Metric
+from xkmeans._core.metrics import Metric, filled
 from xkmeans._core.products import product
 from xkmeans._core.quirks import full_precision
 from xkmeans._kernels.screen import TINY, UNIT, Screen, cost_to_beat, dot_error, lower_distance, upper_distance
@@ -86,7 +86,8 @@ class Scorer:
         self._digits = device.put(_label_digits(k))
         self._zero = device.put(np.zeros(1, np.float32))
         self._highest_ceiling = device.put(np.full(1, _FAR / 2, np.float32))
-        self._matmul_adds_floors = d <= _NARROW and not device.on_accelerator  # by a row of ones
+        # By a row of ones or, with gaps, by a 1 for each cell that is there.
+        self._matmul_adds_floors = metric.gaps or (d <= _NARROW and not device.on_accelerator)
         self.kappa = 0.0  # the error of the expansion, which is used for p = 2 alone
         scaled = (centers * screen.scale - screen.origin).astype(np.float32)
         self._factors = device.put(self._expand(scaled, unit) if metric.p == 2 else scaled)
@@ -94,8 +95,9 @@ class Scorer:
     def _expand(self, scaled: np.ndarray, unit: float) -> np.ndarray:
         """Prepare |c|^2 - 2 y.c. Returns the centres' side of the product."""
         in_float64 = unit > UNIT and self.device.widest_float == self.device.xp.float64  # No setting degrades that.
-        self.kappa = dot_error(scaled.shape[1], UNIT if in_float64 else unit)
-        floors = np.sum(scaled * scaled, axis=1, keepdims=True) * np.float32(1 - self.kappa)
+        self.kappa = dot_error(scaled.shape[1] * (1 + self.metric.gaps), UNIT if in_float64 else unit)
+        floors = scaled * scaled if self.metric.gaps else np.sum(scaled * scaled, axis=1, keepdims=True)
+        floors *= np.float32(1 - self.kappa)
         self._floors = self.device.put(floors)
         factors = np.hstack([scaled * -2, floors]) if self._matmul_adds_floors else scaled * -2
         return factors.astype(np.float64) if in_float64 else factors
@@ -195,10 +197,13 @@ class Scorer:
     def _expanded_scores(self, scaled: Array) -> tuple[Array, Array]:
         """|c|^2 - 2 y.c, lowered by the centre's share of the error, and |y|^2."""
         xp, d = self.device.xp, length(scaled)
+        present = xp.astype(~xp.isnan(scaled), xp.float32) if self.metric.gaps else None
+        if present is not None:
+            scaled = filled(scaled, 0.0)
         uses_blas = d > _NARROW and self.device is HOST
         norms = xp.vecdot(scaled.T, scaled.T) if uses_blas else xp.sum(scaled * scaled, axis=0)
         if self._matmul_adds_floors:
-            scaled = xp.concat([scaled, xp.ones_like(scaled[:1, :])], axis=0)
+            scaled = xp.concat([scaled, xp.ones_like(scaled[:1, :]) if present is None else present], axis=0)
         with full_precision(self.device.name, self.device.handle):
             products = product(self._factors, xp.astype(scaled, self._factors.dtype, copy=False))
         values = xp.astype(products, xp.float32, copy=False)

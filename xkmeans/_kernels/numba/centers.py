@@ -78,8 +78,9 @@ def pack_centers(
             _pack_center(tag, centers[j], form, packed, j)
             if before.size:
                 shifts[j] = _norm_between(tag, centers, before, j, packed.scale) * ROUND_UP + _LEAST_SHIFT
-        if items.stop == k:  # The centre that pads lists is infinitely far.
-            packed.scaled[k, 0] = np.inf if form == DIRECT else 0.0
+        if items.stop == k:  # The centre that pads lists is infinitely far, whichever cells a row has.
+            for column in range(centers.shape[1]):
+                packed.scaled[k, column] = np.inf if form == DIRECT else 0.0
             packed.floors[k] = np.inf
         items = claim(thread, job)
     join(thread, job)

@@ -21,9 +21,9 @@ kernel = njit(**_OPTIONS)  # An entry point, listed in `signatures`. Its first a
 class MetricTag(types.Dummy):
     """The type of an argument that `@emitted` functions receive as a `Metric`. Callers pass None for it."""
 
-    def __init__(self, p: float) -> None:
-        self.value = Metric("minkowski", p)
-        super().__init__(f"metric_{p}")
+    def __init__(self, p: float, gaps: bool = False) -> None:
+        self.value = Metric("minkowski", p, gaps=gaps)
+        super().__init__(f"metric_{p}_{gaps}")
 
 
 register_model(MetricTag)(models.OpaqueModel)

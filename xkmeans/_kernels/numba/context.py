@@ -103,7 +103,7 @@ class CpuContext:
 
     def compiled_for(self, block: Block, job: str) -> Entries:
         """The block's variant, which must have been loaded."""
-        compiled = self._loaded[CpuVariant.of(job, block.cells.array, self.metric.p)]
+        compiled = self._loaded[CpuVariant.of(job, block.cells.array, self.metric)]
         self.compiled.update(compiled)
         return compiled
 

@@ -81,7 +81,7 @@ class NumbaKernels(ArrayApiKernels):
     def extent(self, block: Block) -> Extent:
         """Magnitudes order as their bits do, so the cells are read as unsigned integers."""
         X, compiled = block.cells.array, self.context.compiled_for(block, FIT)
-        if not X.flags.forc:
+        if not X.flags.forc or self.metric.gaps:
             return super().extent(block)
         cells = X.reshape(-1, order="A").view(f"u{X.itemsize}")
         all_bits = 256**X.itemsize - 1
@@ -120,6 +120,8 @@ class NumbaKernels(ArrayApiKernels):
     def descend(
         self, block: Block, state: AssignmentState, sums: ClusterSums, start: StepsTaken, plan: StepPlan
     ) -> StepsTaken:
+        if self.metric.gaps:  # The compiled update knows one weight for each cluster, so every step is judged.
+            return start
         if state.screen is None or not state.screen.suits(block):
             return super().descend(block, state, sums, start, plan)
         return self._stepper_for(block, state, sums).descend(start, plan)
@@ -188,6 +190,8 @@ class NumbaKernels(ArrayApiKernels):
         return sums
 
     def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
+        if self.metric.gaps:
+            return super().pivot_stats(block, labels, pivots)
         (k, d), p = pivots.values.shape, self.metric.p
         share = self.pool.share(block.n, CHUNK, block.n * _PULL_WORK * (d + _PULL_COLUMNS) * self.context.term_work)
         guard = _GUARD // 8
@@ -238,7 +242,7 @@ class NumbaKernels(ArrayApiKernels):
     def _packed(self, block: Block, centers: np.ndarray, screen: Screen) -> tuple[np.ndarray, PackedCenters, Entries]:
         """For a single pass: its tactics, the centres packed for them, and the kernels that take those."""
         (k, d), view = centers.shape, self.context.view(block)
-        tactics, packed = plain_tactics(first_form(self.metric.p, k, d)), view.packed(screen, k)
+        tactics, packed = plain_tactics(first_form(self.metric, k, d)), view.packed(screen, k)
         share = self.pool.share(k, CENTERS_PER_CLAIM, PACKING_WORK * k * d)
         self.pool.run(view.compiled[pack_centers], share, tactics, centers, NO_CENTERS, packed, NO_BOUNDS.shifts)
         return tactics, packed, view.compiled

@@ -41,7 +41,12 @@ def _move_sums(
     gain = Variable(constant(0.0, F64, SUM_LANES))
     for first in steps(0, d, SUM_LANES):
         cells = load_part(table.X, row, first, SUM_LANES)
-        _transfer(cells * multiplier, sums.grid, stride, source + first, target + first, has_source)
+        present = cells.filled_with(0.0) if metric.gaps else cells
+        _transfer(present * multiplier, sums.grid, stride, source + first, target + first, has_source)
+        if metric.gaps:
+            weights = where(cells.equals(cells), weight.splat(SUM_LANES), 0.0)
+            place = sums.grid.size * stride + first
+            _transfer(weights, sums.weight_grid, stride, source + place, target + place, has_source)
         with when(has_source):
             before = metric.term(cells * factor - load_part(centers, old, first, SUM_LANES))
             after = metric.term(cells * factor - load_part(centers, new, first, SUM_LANES))

@@ -44,7 +44,7 @@ _PACKED = typeof(PackedCenters.of(Screen(1.0, np.zeros(1), False, Slack(0, 0, 0)
 
 def signatures_of(variant: CpuVariant) -> Signatures:
     """Those that no other variant shares come first."""
-    tag = MetricTag(variant.p)
+    tag = MetricTag(variant.p, variant.gaps)
     # "C" here only promises contiguous rows. `simd.Memory` goes by the strides, and no kernel indexes a table itself.
     cells = Array(from_dtype(np.dtype(variant.dtype)), 2, "C" if variant.order == BY_ROW else "A", readonly=True)
     table = NamedTuple((cells, _VECTOR, _VECTOR), DenseTable)
@@ -66,7 +66,7 @@ def _for_table(tag: MetricTag, table: Any, variant: CpuVariant) -> Signatures:
         passes.flag_closer: (int64, table, _VECTOR, _PACKED, _SCRATCH, uint32[:, ::1]),
         passes.find_costs: (table, Tuple((_INDICES, int64)), _MATRIX, _LABELS, _SCRATCH, _VECTOR, _DIGITS),
     }
-    if variant.p != 2:
+    if variant.p != 2 and not variant.gaps:
         cubes, tables = float64[:, :, ::1], float64[:, :, :, ::1]
         found[pivots.weigh] = table, _LABELS, cubes, _VECTOR, tables, _MATRIX, cubes, int64[:, ::1]
     word = from_dtype(np.dtype(f"u{np.dtype(variant.dtype).itemsize}"))

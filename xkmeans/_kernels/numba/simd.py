@@ -95,6 +95,10 @@ class Value:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def filled_with(self, fill: float) -> "Value":
+        """See `metrics.filled`."""
+        return where(self.equals(self), self, fill)
+
     def __invert__(self) -> "Value":
         return Value(builder().not_(self.code))
 

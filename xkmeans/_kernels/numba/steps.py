@@ -29,8 +29,10 @@ class Stepper:
         self.context, self.state = context, state
         self.view = view = context.view(block)
         if state.tactics is None:
-            form = first_form(context.metric.p, k, d)
+            form = first_form(context.metric, k, d)
             state.tactics = plain_tactics(form, scattering_of(view.table.X, context.term_work))
+            if context.metric.gaps:  # Centres that are far apart may be close in the cells that a row has.
+                state.tactics["queue_from"] = np.iinfo(np.int64).max
         self.tactics = state.tactics
         self.workload = _workload(context, block, sums)
 

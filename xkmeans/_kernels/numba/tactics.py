@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.compiling import called
 from xkmeans._kernels.numba.records import (
     DIRECT,
@@ -61,9 +62,9 @@ _FIRST_DOUBTED = 0.05  # a guess at the share of the rows that the cache sends r
 _CACHE_LOADS, _CACHE_CENTERS = 1.5, 0.1  # The cache cannot beat a pass of this many loads and this share of the scores.
 
 
-def first_form(p: float, k: int, d: int) -> int:
+def first_form(metric: Metric, k: int, d: int) -> int:
     """The fastest form of the screen, unless it turns out to leave too many rows in doubt."""
-    if p != 2 or d <= _FEW_COLUMNS:
+    if metric.p != 2 or metric.gaps or d <= _FEW_COLUMNS:
         return DIRECT
     packing_pays = d >= _INT16_COLUMNS and k >= _INT16_CENTERS and d * k >= _INT16_CELLS
     return INT16 if AVX2 and packing_pays else EXPANDED

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xkmeans._core.metrics import Metric
+
 NAME_PREFIX = "numba"
 
 # What is compiled together.
@@ -25,16 +27,17 @@ class CpuVariant(NamedTuple):
     dtype: str  # NumPy's one-letter code
     order: str
     p: float
+    gaps: bool = False
 
     @classmethod
-    def of(cls, job: str, X: np.ndarray, p: float) -> "CpuVariant":
+    def of(cls, job: str, X: np.ndarray, metric: Metric) -> "CpuVariant":
         is_by_row = X.strides[1] == X.itemsize or X.shape[1] == 1
-        return cls(job, X.dtype.char, BY_ROW if is_by_row and job == FIT else STRIDED, p)
+        return cls(job, X.dtype.char, BY_ROW if is_by_row and job == FIT else STRIDED, metric.p, metric.gaps)
 
     @classmethod
     def named(cls, name: str) -> "CpuVariant":
-        _, job, dtype, order, p = name.split("_")
-        return cls(job, dtype, order, float(p))
+        _, job, dtype, order, p, gaps = name.split("_")
+        return cls(job, dtype, order, float(p), gaps == "True")
 
     @property
     def name(self) -> str:

@@ -37,7 +37,7 @@ def triton_obstacle(device: Device) -> str | None:
 
 def open_kernels(metric: Metric, device: Device, choice: str, urgency: Urgency) -> ArrayApiKernels:
     """The kernels for a GPU, given the `kernels` that the user chose."""
-    if choice == "portable":
+    if choice == "portable" or metric.gaps:
         return DeviceKernels(metric, device)
     obstacle = triton_obstacle(device)
     if obstacle:

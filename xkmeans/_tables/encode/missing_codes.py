@@ -1,49 +1,63 @@
-"""Numbers that probably stand for a missing cell, such as -200 or 9999."""
+"""Numbers that stand for a missing cell, such as -200 or 9999."""
 
 import re
+from itertools import takewhile
 
 import numpy as np
 
-from xkmeans._core.option_names import for_caller
-from xkmeans._tables.wording import counted
+from xkmeans._core.option_names import option
+from xkmeans._tables.wording import listed
 
-_CONVENTIONAL_CODE = re.compile(r"-?9{3,}|-9+|-[1-9]00+")
-_LEAST_REPEATS = 2  # One extreme is an outlier.
-_LEAST_OTHER_VALUES = 3  # Fewer have no spread to stand far from.
+# Nines, with the 7 and 8 that surveys add for "refused" and "don't know"; and round negative numbers.
+_CONVENTIONAL_CODE = re.compile(r"-?9+[789]|-?99+\.9+|-[189]|-[1-9]00+")
+_CODE_DIGITS = 2  # Whole numbers of no more are often true, so one such is an outlier and only two make a code.
+_LEAST_OTHER_VALUES = 2  # One has no spread to stand far from.
+_LEAST_CELLS = 10  # Among fewer, any value may stand apart by chance.
 _LOWEST_PLAUSIBLE = -9  # A small negative number may be a true value, though all the rest are positive.
+_TYPOS = 0.01  # the share of the other values, at each end, that may be wild themselves
 
 
-def likely_missing_code(values: np.ndarray) -> float | None:
-    """A conventional code that is a column's least or greatest value, is repeated, and stands apart from the rest."""
-    values = values[~np.isnan(values)]
-    if not len(values):
-        return None
-    for extreme in (values.min(), values.max()):
-        is_conventional = extreme == np.floor(extreme) and _CONVENTIONAL_CODE.fullmatch(f"{extreme:.0f}")
-        if is_conventional and _stands_apart(extreme, values):
-            return float(extreme)
-    return None
+def missing_codes(values: np.ndarray) -> tuple[float, ...]:
+    """The conventional codes among a column's values that stand far from all the rest. There is no NaN."""
+    if len(values) < _LEAST_CELLS or not any(map(_is_conventional, (values.min(), values.max()))):
+        return ()
+    distinct, counts = np.unique(values, return_counts=True)
+    is_code = np.zeros(len(distinct), bool)
+    for inwards in (range(len(distinct)), reversed(range(len(distinct)))):
+        for place in takewhile(lambda place: _is_conventional(distinct[place]), inwards):
+            is_code[place] = True
+    rest = np.repeat(distinct[~is_code], counts[~is_code])
+    if (~is_code).sum() < _LEAST_OTHER_VALUES or _are_prices(distinct[~is_code]):
+        return ()
+    pairs = zip(distinct[is_code].tolist(), counts[is_code].tolist(), strict=True)
+    return tuple(code for code, count in pairs if _stands_apart(code, count, rest))
 
 
-def _stands_apart(code: float, values: np.ndarray) -> bool:
-    rest = values[values != code]
-    if len(values) - len(rest) < _LEAST_REPEATS or len(np.unique(rest)) < _LEAST_OTHER_VALUES:
+def _is_conventional(value: float) -> bool:
+    return bool(_CONVENTIONAL_CODE.fullmatch(f"{value:.15g}"))
+
+
+def _are_prices(distinct: np.ndarray) -> bool:
+    """Among 199, 299 and 499, there is nothing odd about 999."""
+    return bool(np.mean(np.floor(distinct) % 10 == 9) > 0.5)
+
+
+def _stands_apart(code: float, count: int, rest: np.ndarray) -> bool:
+    if count == 1 and abs(code) < 10**_CODE_DIGITS:
         return False
-    is_only_negative = code < _LOWEST_PLAUSIBLE and rest.min() >= 0
-    return bool(is_only_negative or np.abs(rest - code).min() > np.ptp(rest) / 2)
+    low, high = np.quantile(rest, (_TYPOS, 1 - _TYPOS), method="nearest")
+    is_only_negative = code < _LOWEST_PLAUSIBLE and rest[0] >= 0
+    return bool(is_only_negative or np.abs(rest - code).min() > (high - low) / 2 > 0)
 
 
-def hints_at(codes: dict[str, float | None]) -> list[str]:
-    """A sentence for each likely code, given that of each column."""
+def about_codes(codes_by_column: dict[str, tuple[float, ...]]) -> list[str]:
+    """A sentence for each code."""
     columns_by_code: dict[float, list[str]] = {}
-    for name, code in codes.items():
-        if code is not None:
-            columns_by_code.setdefault(code, []).append(name)
-    hints = []
-    for code, names in columns_by_code.items():
-        where = repr(names[0])
-        if len(names) > 1:
-            where += f" and {counted(len(names) - 1, 'more column')}"
-        setting = for_caller(python=f"na=[{code:.0f}]", command_line=f"--na={code:.0f}")
-        hints.append(f"{code:.0f} in {where} looks like a code for missing. If so, pass {setting}.")
-    return hints
+    for name, codes in codes_by_column.items():
+        for code in codes:
+            columns_by_code.setdefault(code, []).append(repr(name))
+    return [
+        f"{code:.15g} in {listed(names, 5)} is read as missing: it is a usual code, far from the other values. "
+        f"If it is a true value, name the column in {option('as_is')}."
+        for code, names in columns_by_code.items()
+    ]

@@ -14,10 +14,10 @@ class Moments:
         self._squares = np.zeros(width)  # of the deviations from the mean, weighted and summed
 
     def add(self, column: int, values: np.ndarray, weights: np.ndarray | None) -> None:
-        """Take in more values of one column. None may be NaN."""
-        if weights is not None:
-            values = values[weights > 0]
-            weights = weights[weights > 0]
+        """Take in more values of one column. A NaN is none."""
+        counts = ~np.isnan(values) if weights is None else ~np.isnan(values) & (weights > 0)
+        if not counts.all():
+            values, weights = values[counts], None if weights is None else weights[counts]
         if not len(values):
             return
         if weights is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xkmeans._core.metrics import Metric
 from xkmeans._core.streams import rechunked
 from xkmeans._data.sources import Source
 from xkmeans._tables.encode.encoder import Encoder, clustered_blocks
@@ -18,9 +19,10 @@ _SPREAD_OUT = 8  # Rows that categories widen more than this are sooner encoded 
 class EncodedRows(Source):
     """The `n` rows of a table that are clustered, encoded afresh in each pass."""
 
-    def __init__(self, scan: ScannedTable, encoder: Encoder, n: int) -> None:
+    def __init__(self, scan: ScannedTable, encoder: Encoder, n: int, metric: Metric) -> None:
         self._scan = scan
         self._encoder = encoder
+        self._metric = metric
         self.n = n
         self.d = encoder.width
         self.dtype = np.dtype(encoder.dtype).type
@@ -31,7 +33,7 @@ class EncodedRows(Source):
 
     def blocks(self, rows: int = 0) -> Iterator[np.ndarray]:
         for block in clustered_blocks(self._scan, self._encoder, "encoding"):
-            yield self._encoder.encode(block.values)
+            yield self._encoder.encode(block.values, self._metric)
 
     @property
     def n_with_weight(self) -> int:

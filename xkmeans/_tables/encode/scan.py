@@ -9,8 +9,9 @@ from xkmeans._core.device import HOST
 from xkmeans._core.inputs import as_weights
 from xkmeans._core.option_names import option
 from xkmeans._data.budget import Store
-from xkmeans._tables.encode.missing_codes import hints_at, likely_missing_code
-from xkmeans._tables.encode.selection import Selection
+from xkmeans._tables.encode.missing_codes import missing_codes
+from xkmeans._tables.encode.selection import MOSTLY_EMPTY, Selection
+from xkmeans._tables.encode.thinning import Thinner
 from xkmeans._tables.encode.usefulness import CellStatistics, reason_to_drop
 from xkmeans._tables.progress import with_progress
 from xkmeans._tables.read.column import Column
@@ -31,7 +32,9 @@ class ScannedTable:
         columns: The columns that are clustered.
         gaps: The number of missing cells in each of those.
         dropped: For each other column, why it is left out.
-        hints: Sentences on what the user may want to change.
+        missing_codes: The numbers that were taken for missing cells, by column.
+        cells: A summary of each of those.
+        sample: A block of some of their rows, or of all if they are few; and `sample_rows`, which those are.
         reader: Reads `columns`, and after them the column of weights if there is one.
     """
 
@@ -39,10 +42,9 @@ class ScannedTable:
         self.table = table
         self.store = store
         self.n = 0
-        self._progress = progress
+        self.shows_progress = progress
         self._cached_blocks: list[np.ndarray] | None = []
         self._given_weights: np.ndarray | None = None
-        self._missing_codes: dict[str, float | None] = {}  # by column, as the first batch suggests
 
         records = selection.records(table)
         candidates = list(records)
@@ -54,38 +56,47 @@ class ScannedTable:
             candidates.append(self._weight_column)
         self.reader = BlockReader(table, candidates, options)
 
-        statistics = self._first_pass()
-        self._judge_columns(statistics)
+        statistics, thinner = self._first_pass()
+        if self._find_missing_codes(statistics, thinner.values):
+            statistics = self._count_again(thinner.values)
+        self._judge_columns(statistics, thinner.values, selection.drops_sparse)
         self.dropped = {column.name: column.drop_reason for column in records if column.drop_reason}
+        self.missing_codes = {
+            column.name: column.missing_codes
+            for column in self.reader.columns
+            if column.missing_codes and column.drop_reason in (None, MOSTLY_EMPTY)
+        }
         remaining = self._stop_reading_dropped()
         self.columns = [column for column in self.reader.columns if column is not self._weight_column]
-        if not self.columns:
+        if not self.columns and selection.to_describe is None:
             raise ValueError(_about_no_columns(self.dropped))
-        self.gaps = self.n - statistics.count[remaining][: len(self.columns)]
+        self.cells = [statistics.summary(index) for index in remaining[: len(self.columns)]]
+        self.gaps = self.n - np.array([each.count for each in self.cells], np.int64)
+        self.sample, self.sample_rows = thinner.values[remaining], thinner.indices
         self._trim_cached_blocks(remaining)
         self._fix_levels()
-        self.hints = hints_at({column.name: self._missing_codes.get(column.name) for column in self.columns})
 
-    def _first_pass(self) -> CellStatistics:
-        statistics = None
+    def _first_pass(self) -> tuple[CellStatistics, Thinner]:
+        found = None
         for block in self._read_blocks("reading"):
-            if statistics is None:  # Most columns of no use show it at once, and need not be read further.
+            if found is None:  # Most columns of no use show it at once, and need not be read further.
                 block = block[self._stop_reading_dropped()]
-                statistics = CellStatistics(len(block))
-                self._look_for_missing_codes(block)
+                found = CellStatistics(len(block)), Thinner(len(block))
+            statistics, thinner = found
             statistics.add(block)
+            thinner.add(block, self.n)
             self.n += block.shape[1]
             if self._cached_blocks is not None and block.nbytes <= self.store.left:
                 self._cached_blocks.append(self._stored(block))
             else:
                 self._cached_blocks = None
-        if statistics is None:
+        if found is None:
             raise ValueError("The table has no rows.")
-        return statistics
+        return found
 
     def _read_blocks(self, task: str) -> Iterator[np.ndarray]:
         start = 0
-        for batch in with_progress(self.table.batches(), task, self._progress):
+        for batch in with_progress(self.table.batches(), task, self.shows_progress):
             block = self.reader.read(batch, start)
             start += block.shape[1]
             yield block
@@ -97,10 +108,25 @@ class ScannedTable:
         self.reader.columns = [columns[index] for index in remaining]
         return remaining
 
-    def _look_for_missing_codes(self, block: np.ndarray) -> None:
-        for column, values in zip(self.reader.columns, block, strict=True):
-            if column.kind == "number":
-                self._missing_codes[column.name] = likely_missing_code(values)
+    def _find_missing_codes(self, statistics: CellStatistics, sample: np.ndarray) -> bool:
+        """Note them in their columns, so that later passes read them as missing. Returns whether there are any."""
+        for index, column in enumerate(self.reader.columns):
+            cells = statistics.summary(index)
+            if column.kind == "number" and cells.count and not column.as_is and not column.role:
+                values = _present(sample[index])
+                unsampled_ends = [end for end in (cells.low, cells.high) if end not in values]
+                column.missing_codes = missing_codes(np.append(values, unsampled_ends))
+        return any(column.missing_codes for column in self.reader.columns)
+
+    def _count_again(self, sample: np.ndarray) -> CellStatistics:
+        """Take the codes out of what has been kept, and sum up the cells that are left."""
+        for block in [sample, *(self._cached_blocks or [])]:
+            for column, values in zip(self.reader.columns, block, strict=True):
+                values[np.isin(values, column.missing_codes)] = np.nan
+        statistics = CellStatistics(len(sample))
+        for block in self._cached_blocks or self._read_blocks("reading"):
+            statistics.add(block)
+        return statistics
 
     def _stored(self, block: np.ndarray) -> np.ndarray:
         """A copy that counts against the budget."""
@@ -108,10 +134,18 @@ class ScannedTable:
         copy[...] = block
         return copy
 
-    def _judge_columns(self, statistics: CellStatistics) -> None:
+    def _judge_columns(self, statistics: CellStatistics, sample: np.ndarray, drops_sparse: bool) -> None:
+        useful = {}
         for index, column in enumerate(self.reader.columns):
             if column is not self._weight_column and not column.drop_reason:
-                column.drop_reason = reason_to_drop(column, statistics.summary(index), self.table, self.n)
+                cells = statistics.summary(index)
+                column.drop_reason = reason_to_drop(column, cells, _present(sample[index]), self.table, self.n)
+                if not column.drop_reason:
+                    useful[index] = column
+        sparse = [each for index, each in useful.items() if 2 * statistics.count[index] < self.n and not each.requested]
+        if drops_sparse and len(sparse) < len(useful):  # If all are sparse, they are all that there is.
+            for column in sparse:
+                column.drop_reason = MOSTLY_EMPTY
 
     def _trim_cached_blocks(self, remaining: list[int]) -> None:
         blocks = self._cached_blocks or []
@@ -123,12 +157,18 @@ class ScannedTable:
         for index, column in enumerate(self.columns):
             if column.kind == "category":
                 new_codes = fix_levels(column)
-                for block in self._cached_blocks or []:
+                for block in [self.sample, *(self._cached_blocks or [])]:
                     block[index] = recoded(block[index], new_codes)
 
     def set_weights(self, weights: Any) -> None:
         """Give the rows weights from outside the table."""
         self._given_weights = as_weights(weights, self.table.frame, self.n, HOST)
+
+    def sample_with_weight(self) -> np.ndarray:
+        """The block of `columns` in those rows of `sample` whose weight is above zero."""
+        if self._weight_column is not None:
+            return self.sample[:-1, self.sample[-1] > 0]
+        return self.sample if self._given_weights is None else self.sample[:, self._given_weights[self.sample_rows] > 0]
 
     @property
     def is_weighted(self) -> bool:
@@ -160,6 +200,10 @@ class ScannedTable:
                 f"The weight of {self.table.row_name(start + row)} is {weights[row]:g}; "
                 "it cannot be negative or missing."
             )
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
 
 
 def _weight_column(name: str, records: list[Column]) -> Column:

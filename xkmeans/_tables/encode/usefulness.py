@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xkmeans._tables.encode.ids import why_an_id
 from xkmeans._tables.read.column import Column
 from xkmeans._tables.read.table import Table
 
@@ -12,6 +13,7 @@ _PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")  # what pandas calls an index 
 _LEAST_ID_ROWS = 3  # Any two values are "all different".
 _LEAST_ROWS_BEYOND_CHANCE = 20  # So many measurements are hardly ever consecutive, or all long and different.
 _LARGEST_SUMMED = 1e30  # far beyond any id, and far from overflow
+_LARGEST_WHOLE = 2.0**53  # Every float64 above it is whole.
 # An id is ten digits or more; or eight or more within a narrow band, where amounts would spread.
 _LEAST_LONG_ID = 1e9
 _LEAST_BANDED_ID = 1e7
@@ -27,6 +29,7 @@ class CellSummary:
     high: float
     distinct_whole: bool  # whether they are whole numbers, no two alike within a block
     total: float  # their sum, if they are
+    is_flag: bool  # whether each is 0 or 1
 
 
 class CellStatistics:
@@ -38,11 +41,14 @@ class CellStatistics:
         self._high = np.full(width, -np.inf)
         self._distinct_whole = np.ones(width, bool)
         self._total = np.zeros(width)
+        self._is_flag = np.ones(width, bool)
 
     def add(self, block: np.ndarray) -> None:
         self.count += block.shape[1] - np.isnan(block).sum(1)
         self._low = np.fmin(self._low, np.fmin.reduce(block, 1))
         self._high = np.fmax(self._high, np.fmax.reduce(block, 1))
+        flags = block[self._is_flag]
+        self._is_flag[self._is_flag] = ((flags == 0) | (flags == 1) | np.isnan(flags)).all(1)
         for index in np.flatnonzero(self._distinct_whole):
             values = np.sort(block[index][~np.isnan(block[index])])
             whole = (values == np.floor(values)).all() and (np.abs(values) < _LARGEST_SUMMED).all()
@@ -57,11 +63,12 @@ class CellStatistics:
             high=float(self._high[index]),
             distinct_whole=bool(self._distinct_whole[index]),
             total=float(self._total[index]),
+            is_flag=bool(self._is_flag[index]),
         )
 
 
-def reason_to_drop(column: Column, cells: CellSummary, table: Table, n_rows: int) -> str | None:
-    """Why a column should be left out, or None if it should be used."""
+def reason_to_drop(column: Column, cells: CellSummary, sample: np.ndarray, table: Table, n_rows: int) -> str | None:
+    """Why a column should be left out, or None if it should be used. `sample` has some of its cells, and no NaN."""
     if not cells.count:
         if column.requested:
             raise ValueError(f"Column {column.name!r} is empty.")
@@ -75,15 +82,16 @@ def reason_to_drop(column: Column, cells: CellSummary, table: Table, n_rows: int
     if column.kind == "category":
         all_different = len(column.levels) == cells.count >= _LEAST_ID_ROWS
         return "an id or name: all different" if all_different else None
-    if table.plain_matrix or not cells.distinct_whole:
+    if table.plain_matrix:
         return None
-    if _is_named_as_index(column, table):
+    if cells.distinct_whole and _is_named_as_index(column, table):
         return "a saved index"
-    if _counts_rows(cells):
+    if cells.distinct_whole and _counts_rows(cells):
         return "an id: it counts the rows"
-    if _are_long_ids(cells):
+    if cells.distinct_whole and _are_long_ids(cells):
         return "an id: long whole numbers, all different"
-    return None
+    are_whole = cells.high < _LARGEST_WHOLE and (sample == np.floor(sample)).all()
+    return why_an_id(column.name, sample) if are_whole else None
 
 
 def _about_constant(column: Column, cells: CellSummary, n_rows: int) -> str:

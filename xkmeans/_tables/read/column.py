@@ -1,5 +1,7 @@
 """What is known about one column of a table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -23,6 +25,8 @@ class Column:
     drop_reason: str | None = None  # why it is left out
     requested: bool = False  # by name, so it is used or else refused
     role: str | None = None  # if it is read for another purpose than to be clustered
+    is_optional: bool = False  # if it is only described, and so must not fail the fit
+    as_is: bool = False  # if the user wants no guess made about it
     from_model: bool = False  # whether a fitted model says what it is
 
     # Of a number:
@@ -30,6 +34,8 @@ class Column:
     decimal_settled: bool = False  # whether a cell with a point or comma has been seen
     single_precision: bool = False  # whether its type is float32 or a shorter float
     name_rule: NameRule | None = None
+    missing_codes: tuple[float, ...] = ()  # that its own values showed, beside those that the user named
+    percent_cell: str | None = None  # the first that had a per cent sign
 
     # Of a category:
     levels: dict[str, str] = field(default_factory=dict)  # key: spelling, in the order of their codes
@@ -42,3 +48,12 @@ class Column:
             raise ValueError(f"Column {self.name!r} cannot be used ({reason}).")
         self.kind = None
         self.drop_reason = reason
+
+    @contextmanager
+    def left_out_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError:
+            if not self.is_optional:
+                raise
+            self.leave_out("unreadable")

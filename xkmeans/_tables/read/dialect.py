@@ -20,10 +20,14 @@ _COMMA_NUMBER = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?")
 
 def encoding_of(path: Path) -> str:
     """The encoding of a file, if it is one of those that spreadsheets write."""
+    return encoding_of_bytes(_first_lines(path))
+
+
+def encoding_of_bytes(content: bytes) -> str:
     from charset_normalizer import from_bytes
 
     # The library's own ranking is for prose. By that, UTF-8 cells such as "€12" lose to their cp1252 misreading.
-    matches = from_bytes(_first_lines(path), cp_isolation=_ENCODINGS, threshold=math.inf)
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
     best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if best is None or (best.encoding == "cp1252" and best.chaos > _MOST_CHAOS):
         raise ValueError(f"The file's encoding is not clear. Name it with {option('encoding')}, as in cp1252 or cp949.")
@@ -74,3 +78,9 @@ def is_padded(lines: list[str], delimiter: str) -> bool:
         return [[cell.lstrip(" ") for cell in row] for row in rows]
 
     return cells(skip_spaces=False) != cells(skip_spaces=True)
+
+
+def has_stray_tabs(lines: list[str]) -> bool:
+    """Whether tabs were doubled to align the columns: rows differ in length, but not in their filled cells."""
+    rows = [row for row in csv.reader(lines, delimiter="\t") if any(row)]
+    return len(set(map(len, rows))) > 1 and len({sum(map(bool, row)) for row in rows}) == 1

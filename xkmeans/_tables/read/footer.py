@@ -1,4 +1,4 @@
-"""The rows that close a text file or sheet and are not data: a row of sums, and footnotes."""
+"""The rows of a text file or sheet that are not data: a first or last row of sums, and footnotes."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 # How much of the table's end is looked at before a whole pass is spent on sums.
 _EXAMINED_COLUMNS = 50
-_EXAMINED_ROWS = 200
+EXAMINED_ROWS = 200
 _ROUNDED_TOLERANCE = 1e-3  # for a row that is called a total, whose cells may be rounded
 _EXACT_TOLERANCE = 1e-6  # for any other, which has only its sums to show for it
 # A few small numbers can add up by chance, so a total without a name needs this many rows above it.
@@ -53,6 +53,7 @@ def ends_in_total(tail: Batch, pieces: Iterable[Batch], n_footnotes: int) -> boo
     """Whether the last row of `tail` holds the sums of the rows above it.
 
     `pieces` has the whole table, with that row and the footnotes below it. It is read only if a total is likely.
+    For a total that comes first, `tail` is the table's first rows in reverse.
     """
     called_total = is_called_total(tail)
     if called_total and len(tail) > 1 and len(filled_cells(tail, -1)) == 1:
@@ -75,7 +76,7 @@ def ends_in_total(tail: Batch, pieces: Iterable[Batch], n_footnotes: int) -> boo
 def _last_numbers(tail: Batch) -> list[_LastNumber]:
     numbers = []
     for position, column in enumerate(tail[:_EXAMINED_COLUMNS]):
-        cells = column[-_EXAMINED_ROWS:]
+        cells = column[-EXAMINED_ROWS:]
         evidence = Evidence.of(cells)
         notation = Notation(decimal_mark([evidence]) or ".", evidence.unit)
         values, _ = notation.read(cells)

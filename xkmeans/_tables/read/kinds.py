@@ -7,17 +7,17 @@ import pyarrow as pa
 
 from xkmeans._tables.read import arrow
 from xkmeans._tables.read.column import Column, NameRule
+from xkmeans._tables.read.names import words_in
 from xkmeans._tables.read.notation import DATE, Evidence
 
 _CODE = "an id or code, by its name"
 # By a name's last word. The thresholds spare measures: a "phone" of minutes, a 0/1 "id", a "date" that is a day.
 _NAME_RULES = {
     **dict.fromkeys(("id", "uuid", "guid"), NameRule(_CODE, 2)),
-    **dict.fromkeys(("zip", "zipcode", "postcode"), NameRule(_CODE, 500)),
+    **dict.fromkeys(("zip", "zipcode", "postcode", "postal"), NameRule(_CODE, 500)),
     **dict.fromkeys(("phone", "telephone", "ssn"), NameRule(_CODE, 10**6)),
     **dict.fromkeys(("date", "datetime", "timestamp"), NameRule("dates or times, by its name", 1000)),
 }
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # also within CamelCase
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0*)?")
 _ZERO_PADDED = re.compile(r"0\d{2,}")  # not 07, which is an hour or a slip
 _LEAST_PADDED_SHARE = 0.05  # of codes of one length. A tenth of all such codes begin with a zero.
@@ -70,7 +70,7 @@ def _judge_name(column: Column, greatest: float) -> None:
 
 
 def _rule_for(name: str) -> NameRule | None:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_in(name)
     if len(words) > 1 and words[-1] in ("code", "number", "no"):  # "zip code" is judged as "zip".
         words.pop()
     if not words or words[-2:] == ["to", "date"]:  # "Sales to date" is an amount.

@@ -29,7 +29,7 @@ def read_codes(column: Column, cells: pa.Array, na_keys: Collection[str]) -> np.
     """The code of each cell. New levels are added to the column, and if they are too many it is left out."""
     encoded = arrow.as_text(cells).dictionary_encode()
     spellings = encoded.dictionary.to_pylist()
-    codes = _known_codes(column)
+    codes = known_codes(column)
     missing_words = MISSING_WORDS - {"na"} if column.keeps_na or "na" in codes else MISSING_WORDS
     most_levels = _MOST_REQUESTED_LEVELS if column.requested else _MOST_LEVELS
 
@@ -62,7 +62,7 @@ def fix_levels(column: Column) -> np.ndarray:
     return new_codes
 
 
-def _known_codes(column: Column) -> dict[str, int]:
+def known_codes(column: Column) -> dict[str, int]:
     """The code of each level's key. A fixed pair such as yes and no also answers to true and false, 1 and 0."""
     codes = {key: code for code, key in enumerate(column.levels)}
     if column.levels_fixed and sorted(TRUTH_VALUES.get(key, -1) for key in codes) == [0, 1]:

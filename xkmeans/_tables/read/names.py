@@ -1,6 +1,7 @@
 """The names of columns and of levels: comparing them, finding them, and keeping them apart."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,6 +12,11 @@ _MOST_LISTED = 30  # names in a message, which should stay a few lines long
 def name_key(text: str) -> str:
     """What spellings have in common if they differ only in case, padding or a final full stop."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
+def words_in(name: str) -> list[str]:
+    """In lower case. They may be joined, as in CamelCase."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:

@@ -14,6 +14,7 @@ from xkmeans._tables.read import arrow
 
 # In lower case. "none" is missing among numbers, but a fair name for a category.
 MISSING_WORDS = frozenset(("", "na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "null", "\\n", "?", ".", "-", "--"))
+MISSING_WORDS |= {"..", "...", ":"}  # as the World Bank, the United Nations and Eurostat write it
 _MISSING_NUMBERS = MISSING_WORDS | {"none", "nil", "\N{EN DASH}", "\N{EM DASH}"}
 
 # Letters before a number, or joined to it, more often make a code (SKU 12, 4B) than an amount. Not so these.
@@ -27,6 +28,9 @@ _UNIT = re.compile(
     rf"[-+(]*\s*({_CURRENCY})\s*[-+(]?[\d.,].*"
     rf"|[-+(]*[\d.,'\s]*\d(?:\s*({_CURRENCY}|{_MEASURE}|%|°[cf]?)|\s+([^\d\s()]+))\)?"
 )
+# Statistical offices mark a number as provisional or estimated by letters after it, as in "512 p" or ": c".
+_FLAG = r"[bcdepru]{1,3}"  # Other letters may be a unit or a multiplier, as in "5 m" or "12 k".
+_FLAGGED = rf"^(.*[\d:]) +(?:{_FLAG}|\({_FLAG}\))$"
 _NEGATIVE = r"^(?:\((.+)\)|(.+)-|\x{2212}(.+))$"  # (300), 300-, or a true minus sign; in Arrow's syntax
 # 2024-05, 1/5/2024, 12:30 or 1 May 2024, each with anything after it.
 DATE = re.compile(
@@ -59,6 +63,9 @@ class Notation:
         missing_words = _folded(arrow.from_strings([*_MISSING_NUMBERS, *na]))
         present = arrow.to_mask(pc.invert(pc.is_in(text, missing_words))) & arrow.to_mask(text.is_valid())
         text = self._without_unit(text)
+        if b" " in arrow.text_bytes(text):
+            text = pc.replace_substring_regex(text, _FLAGGED, r"\1")
+            present &= ~arrow.to_mask(pc.equal(text, arrow.string(":")))
         text = pc.replace_substring_regex(text, _NEGATIVE, r"-\1\2\3")
         legible = present & arrow.to_mask(pc.match_substring_regex(text, self._number_pattern))
         ungrouped = pc.replace_substring_regex(text.filter(arrow.from_numpy(legible)), self._thousands_pattern, "")

@@ -16,11 +16,13 @@ import pyarrow as pa
 from xkmeans._core.device import to_host
 from xkmeans._core.inputs import collected
 from xkmeans._data.mapped import map_npy
+from xkmeans._tables.read.json_files import JsonTable
 from xkmeans._tables.read.options import ReadOptions
+from xkmeans._tables.read.packed import format_suffix
 from xkmeans._tables.read.sheets import SheetTable
 from xkmeans._tables.read.table import Table
 from xkmeans._tables.read.text import TextTable
-from xkmeans._tables.read.typed import ArrayTable, FrameTable, NpyTable, ParquetFileTable, is_pandas
+from xkmeans._tables.read.typed import ArrayTable, FeatherTable, FrameTable, NpyTable, ParquetFileTable, is_pandas
 
 # What the libraries raise for a file that is not in the format they were told.
 _SIGNS_OF_DAMAGE = (
@@ -36,7 +38,9 @@ _SIGNS_OF_DAMAGE = (
 )
 _WORKBOOKS = (".xlsx", ".xlsm")
 _PARQUET = (".parquet", ".parq", ".pq")
-_UNSUPPORTED = (".xls", ".ods", ".json", ".jsonl", ".npz", ".pdf", ".feather", ".pkl")
+_FEATHER = (".feather", ".arrow", ".ipc")
+_JSON = (".json", ".jsonl", ".ndjson")
+_UNSUPPORTED = (".xls", ".ods", ".npz", ".pdf", ".pkl")
 
 
 def open_table(source: Any, options: ReadOptions) -> Table:
@@ -90,6 +94,10 @@ def _open_file(path: Path, options: ReadOptions) -> Table:
         return SheetTable(path, options)
     if suffix == ".npy":
         return NpyTable(map_npy(path))
+    if suffix in _FEATHER:
+        return FeatherTable(path)
+    if format_suffix(path) in _JSON:
+        return JsonTable(path, options)
     if suffix in _UNSUPPORTED:
-        raise ValueError(f"{suffix} files cannot be read. Save the table as CSV, xlsx, Parquet or npy.")
+        raise ValueError(f"{suffix} files cannot be read. Save the table as CSV, xlsx, Parquet, Feather, JSON or npy.")
     return TextTable(path, options)

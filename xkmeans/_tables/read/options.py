@@ -17,6 +17,7 @@ class ReadOptions:
     encoding: str | None = None
     header_row: int | None = None  # from 1, or 0 for no header
     sheet: str | None = None
+    totals: bool = True  # whether a first or last row of sums is set aside
     na: tuple[str, ...] = ()  # further codes for a missing cell, in lower case
 
     def __post_init__(self) -> None:

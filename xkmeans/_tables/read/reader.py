@@ -60,11 +60,12 @@ class BlockReader:
         block = np.empty((len(self.columns), row_count(batch)))
         for column, values in zip(self.columns, block, strict=True):
             cells = batch[column.position]
-            if column.kind == "number":
-                values[:] = self._read_numbers(column, cells, start)
-            elif column.kind == "category":
-                values[:] = read_codes(column, cells, self._na_keys)
-            else:
+            with column.left_out_on_error():
+                if column.kind == "number":
+                    values[:] = self._read_numbers(column, cells, start)
+                elif column.kind == "category":
+                    values[:] = read_codes(column, cells, self._na_keys)
+            if column.kind is None:
                 values[:] = np.nan
         return block
 
@@ -90,7 +91,8 @@ class BlockReader:
         # A column whose own cells do not tell takes the mark of the others.
         self.decimal = self.decimal or decimal_mark([evidence for _, evidence in with_marks])
         for column, evidence in with_marks:
-            self._settle_decimal(column, evidence)
+            with column.left_out_on_error():
+                self._settle_decimal(column, evidence)
 
     def _settle_kind(self, column: Column, text: pa.Array) -> None:
         evidence = self._evidence(text)
@@ -151,13 +153,29 @@ class BlockReader:
             values, strays = notation.read(arrow.as_text(cells), self._options.na)
         if len(strays) and column.from_model and np.isnan(values).all():  # A fit's 0 and 1 may arrive as words.
             values, strays = _read_truth_values(cells, strays)
-        na_numbers = self._na_numbers[notation.decimal]
+        if notation.unit == "%" and arrow.is_text(cells.type):
+            self._check_one_scale(column, arrow.as_text(cells), values, start)
+        na_numbers = [*self._na_numbers[notation.decimal], *column.missing_codes]
         if na_numbers:
             values = np.where(np.isin(values, na_numbers), np.nan, values)
         if len(strays) or np.isinf(values).any():
             row = int(strays[0] if len(strays) else np.isinf(values).argmax())
             raise ValueError(_about_stray(column, self.table.row_name(start + row), cells[row].as_py()))
         return values
+
+    def _check_one_scale(self, column: Column, text: pa.Array, values: np.ndarray, start: int) -> None:
+        """Beside 40%, a bare 35 is 35%. A bare 0.35 may be that, or 0.35%."""
+        has_sign = arrow.to_mask(pc.match_substring(text, "%"))
+        bare = np.where(has_sign | np.isnan(values), 0, np.abs(values))
+        if has_sign.any():
+            column.percent_cell = column.percent_cell or text[int(has_sign.argmax())].as_py()
+        if column.percent_cell and 0 < bare.max() <= 1:
+            row = int((bare > 0).argmax())
+            raise ValueError(
+                f"Column {column.name!r} has percentages such as {column.percent_cell!r}, but "
+                f"{self.table.row_name(start + row)} has {text[row].as_py()!r}, which may be a fraction. "
+                "Write them all one way."
+            )
 
 
 def _read_truth_values(cells: pa.Array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

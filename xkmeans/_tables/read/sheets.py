@@ -37,6 +37,7 @@ class SheetTable(UntypedTable):
     """
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.finds_totals = options.totals
         sheet = _choose_sheet(path, options.sheet)
         margin = min(_leading_blanks(row) for row in sheet.rows if row)
         end = max(map(len, sheet.rows))

@@ -1,7 +1,7 @@
 """A table as the rest of the package sees it: names, and batches of Arrow columns that can be read again and again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -35,15 +35,16 @@ class Table(ABC):
     metadata: dict[bytes, bytes] | None = None  # of a Parquet schema
     float_columns: Collection[int] = ()  # those whose text was made here from floats, so has a decimal point
     notes: Sequence[str] = ()  # what was assumed
+    top_total: Batch | None = None  # a row of sums above the data; known once a pass has begun
     footer: Batch | None = None  # rows below the data that are not clustered; known after a pass
 
     @abstractmethod
     def pieces(self) -> Iterator[Batch]:
         """The rows in order, in batches of any size."""
 
-    def as_labels(self, labels: np.ndarray) -> Any:
-        """One label a row, in the kind of container that goes with the table."""
-        return labels
+    def as_column(self, values: np.ndarray, name: str) -> Any:
+        """One value a row, in the kind of container that goes with the table."""
+        return values
 
     def row_key(self, row: int) -> Any:
         """What the user would look a row up by."""
@@ -56,8 +57,7 @@ class Table(ABC):
     @property
     def names(self) -> list[str]:
         """A different name for each column."""
-        if self.width > _MOST_COLUMNS:
-            raise ValueError(f"The table has {self.width:,} columns; the limit is {_MOST_COLUMNS:,}. Use kmeans.")
+        check_width(self.width)
         return distinct_names(self.header or [""] * self.width)
 
     @property
@@ -66,11 +66,16 @@ class Table(ABC):
         rows = _BATCH_CELLS >> self.width.bit_length()
         return max(_LEAST_BATCH_ROWS, min(_MOST_BATCH_ROWS, rows))
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Generator[Batch, None, None]:
         """The rows in order, `batch_rows` at a time. A second thread reads one batch ahead."""
         batches = rechunked(self.pieces(), self.batch_rows, join_batches, length=row_count, cut=rows_of)
         with closing(batches):
             yield from prefetched(batches, "xkmeans-reader")
+
+
+def check_width(width: int) -> None:
+    if width > _MOST_COLUMNS:
+        raise ValueError(f"The table has {width:,} columns; the limit is {_MOST_COLUMNS:,}. Use kmeans.")
 
 
 def row_count(batch: Batch) -> int:

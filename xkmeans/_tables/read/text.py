@@ -1,19 +1,15 @@
 """CSV and its relatives."""
 
-import bz2
 import codecs
 import csv
-import gzip
-import lzma
 import shutil
 import sys
 import tempfile
 import weakref
-import zipfile
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
@@ -21,10 +17,11 @@ import pyarrow.csv
 from xkmeans._core.changes import FileStamps
 from xkmeans._core.option_names import option
 from xkmeans._tables.read import arrow
-from xkmeans._tables.read.dialect import SEPARATORS, delimiter_of, encoding_of, is_one_column, is_padded
+from xkmeans._tables.read.dialect import SEPARATORS, delimiter_of, encoding_of, has_stray_tabs, is_one_column, is_padded
 from xkmeans._tables.read.footer import FOOTNOTE
 from xkmeans._tables.read.header import LAYOUT_ROWS, Layout, find_layout
 from xkmeans._tables.read.options import ReadOptions
+from xkmeans._tables.read.packed import UNPACKERS
 from xkmeans._tables.read.table import Batch
 from xkmeans._tables.read.untyped import UntypedTable
 from xkmeans._tables.wording import counted
@@ -39,24 +36,6 @@ _PARSED_BYTES_PER_COLUMN = 256
 _QUOTED_CHARACTERS = 60  # of a bad row: enough to search the file for
 
 
-def _only_member(path: Path) -> IO[bytes]:
-    """The one file in a zip archive."""
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-        if len(names) != 1:
-            raise ValueError(f"{path} holds {len(names)} files. Unpack it and name one.")
-        return archive.open(names[0])
-
-
-_UNPACKERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
-    ".zip": _only_member,
-}
-
-
 class TextTable(UntypedTable):
     """A delimited text file, or standard input for the path None.
 
@@ -66,6 +45,7 @@ class TextTable(UntypedTable):
     delimiter: str
 
     def __init__(self, path: Path | None, options: ReadOptions) -> None:
+        self.finds_totals = options.totals
         self._stamps = FileStamps([path] if path is not None and path.is_file() else [])
         self._path = self._unpacked(path)
         encoding = codecs.lookup(options.encoding or encoding_of(self._path)).name
@@ -85,7 +65,10 @@ class TextTable(UntypedTable):
 
         self.delimiter = options.delimiter or _assumed_delimiter(lines[:LAYOUT_ROWS], path, options)
         if is_padded(lines[:LAYOUT_ROWS], self.delimiter):
-            self._remove_padding()
+            self._rewrite_rows(lambda row: row)
+            lines = self._first_lines()
+        if self.delimiter == "\t" and has_stray_tabs(lines):
+            self._rewrite_rows(lambda row: [cell for cell in row if cell])
             lines = self._first_lines()
         layout, self._data_offset = _locate_data(lines, self.delimiter, options.header_row)
         self.header = layout.header
@@ -105,7 +88,7 @@ class TextTable(UntypedTable):
         """A file of the input's plain bytes, which can be read more than once."""
         if path is None:
             return self._temporary_copy(sys.stdin.buffer, mode="wb")
-        unpack = _UNPACKERS.get(path.suffix.lower())
+        unpack = UNPACKERS.get(path.suffix.lower())
         if unpack is None and path.is_file():
             return path
         with unpack(path) if unpack else path.open("rb") as stream:
@@ -115,13 +98,13 @@ class TextTable(UntypedTable):
         with self._path.open(encoding=encoding, newline="") as text:
             self._path = self._temporary_copy(text, mode="w", **_UTF8)
 
-    def _remove_padding(self) -> None:
-        """Convert the file to one without spaces after its separators."""
-        padded = self._path
+    def _rewrite_rows(self, mend: Callable[[list[str]], list[str]]) -> None:
+        """Convert the file to one whose rows are mended, and have no spaces after their separators."""
+        written = self._path
         self._path = self._temporary_path()
-        with padded.open(encoding="utf-8-sig", newline="") as text, self._path.open("w", **_UTF8) as copy:
+        with written.open(encoding="utf-8-sig", newline="") as text, self._path.open("w", **_UTF8) as copy:
             rows = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True)
-            csv.writer(copy, delimiter=self.delimiter).writerows(rows)
+            csv.writer(copy, delimiter=self.delimiter).writerows(map(mend, rows))
 
     def _temporary_path(self) -> Path:
         """A name for a file that lasts as long as this table. On Linux it goes even if the process is killed."""
@@ -176,7 +159,9 @@ class TextTable(UntypedTable):
 def _assumed_delimiter(lines: list[str], path: Path | None, options: ReadOptions) -> str:
     if options.header_row in (None, 1) and is_one_column(lines):
         return ";"  # the separator that goes with decimal commas
-    return delimiter_of(lines, may_be_spaces=path is not None and path.suffix.lower() in (".txt", ".dat"))
+    return delimiter_of(
+        lines, may_be_spaces=path is not None and not {".csv", ".tsv"} & set(map(str.lower, path.suffixes))
+    )
 
 
 def _locate_data(lines: list[str], delimiter: str, header_row: int | None) -> tuple[Layout, int]:

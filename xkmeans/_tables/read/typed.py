@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from xkmeans._core.changes import FileStamps
 from xkmeans._core.device import slices
 from xkmeans._core.inputs import check_shape
 from xkmeans._data.mapped import MappedFile
@@ -42,13 +43,13 @@ class FrameTable(Table):
         table = pa.Table.from_arrays(self._columns, self.names)
         return (batch.columns for batch in table.to_batches())
 
-    def as_labels(self, labels: np.ndarray) -> Any:
+    def as_column(self, values: np.ndarray, name: str) -> Any:
         import narwhals
 
         if is_pandas(self.frame):
-            return sys.modules["pandas"].Series(labels, self.frame.index, name="cluster", copy=True)
+            return sys.modules["pandas"].Series(values, self.frame.index, name=name, copy=True)
         backend = narwhals.get_native_namespace(self.frame)
-        return narwhals.new_series("cluster", np.asarray(labels), narwhals.Int32, backend=backend).to_native()
+        return narwhals.new_series(name, np.asarray(values), backend=backend).to_native()
 
     def row_key(self, row: int) -> Any:
         return self.frame.index[row : row + 1].tolist()[0] if is_pandas(self.frame) else row
@@ -117,3 +118,31 @@ class ParquetFileTable(Table):
 
     def pieces(self) -> Iterator[Batch]:
         return (batch.columns for batch in self._parquet.batches(self.batch_rows))
+
+
+class FeatherTable(Table):
+    """A Feather or Arrow file, read one of its own batches at a time."""
+
+    def __init__(self, path: Path) -> None:
+        from xkmeans._data.parquet import index_columns
+
+        self._path, self._stamps = path, FileStamps([path])
+        with pa.OSFile(str(path)) as file:
+            schema = pa.ipc.open_file(file).schema
+        self.header = schema.names
+        self.width = len(schema)
+        self.index_names = index_columns(schema)
+        self.metadata = schema.metadata
+
+    def pieces(self) -> Iterator[Batch]:
+        with pa.OSFile(str(self._path)) as file:
+            try:
+                reader = pa.ipc.open_file(file)
+                for number in range(reader.num_record_batches):
+                    batch = reader.get_batch(number)
+                    batch.validate(full=True)
+                    yield batch.columns
+            except (pa.ArrowException, OSError) as error:
+                raise ValueError(f"{self._path} is damaged: {error}") from error
+            finally:
+                self._stamps.check()

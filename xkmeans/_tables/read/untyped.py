@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow.compute as pc
 
 from xkmeans._tables.read import arrow
-from xkmeans._tables.read.footer import ends_in_total, filled_cells, is_called_total, is_footnote
+from xkmeans._tables.read.footer import EXAMINED_ROWS, ends_in_total, filled_cells, is_called_total, is_footnote
 from xkmeans._tables.read.table import Batch, Table, join_batches, row_count, rows_of
 
 _HELD_PIECES = 2  # The last piece may hold nothing but footnotes, and the total then lies in the one before.
@@ -15,9 +16,11 @@ _QUOTED_CHARACTERS = 40  # of a footnote: enough to recognise it
 
 
 class UntypedTable(Table):
-    """A table whose cells are all text. Blank rows, and a closing total and footnotes, are left out of its data."""
+    """A table whose cells are all text. Blank rows, totals and footnotes are left out of its data."""
 
-    _has_total: bool | None = None  # None until the first pass has ended
+    finds_totals = True
+    _has_total: bool | None = None  # at the end; None until the first pass has ended
+    _has_top_total: bool | None = None
 
     @abstractmethod
     def body(self) -> Iterator[Batch]:
@@ -25,13 +28,25 @@ class UntypedTable(Table):
 
     def pieces(self) -> Iterator[Batch]:
         held: list[Batch] = []
-        for piece in self._filled_rows():
+        for piece in self._below_top_total():
             if row_count(piece):
                 held.append(piece)
             if len(held) > _HELD_PIECES:
                 yield held.pop(0)
         if held:
             yield self._without_footer(join_batches(held))
+
+    def _below_top_total(self) -> Iterator[Batch]:
+        pieces = (piece for piece in self._filled_rows() if row_count(piece))
+        for first in islice(pieces, 1):
+            if self._has_top_total is None:
+                upturned = [column[::-1] for column in rows_of(first[: self.width], slice(EXAMINED_ROWS))]
+                self._has_top_total = self.finds_totals and ends_in_total(upturned, self._filled_rows(), n_footnotes=0)
+            if self._has_top_total:
+                self._note("the first row is a total, and is not clustered")
+                self.top_total = rows_of(first, slice(1))
+            yield rows_of(first, slice(int(self._has_top_total), None))
+        yield from pieces
 
     def _filled_rows(self) -> Iterator[Batch]:
         for piece in self.body():
@@ -57,11 +72,11 @@ class UntypedTable(Table):
 
         text = rows_of(text, slice(end))
         if self._has_total is None:
-            self._has_total = ends_in_total(text, self._filled_rows(), n_footnotes)
+            self._has_total = self.finds_totals and ends_in_total(text, self._below_top_total(), n_footnotes)
         if self._has_total:
             end -= 1
             self._note("the last row is a total, and is not clustered")
-        elif is_called_total(text):
+        elif self.finds_totals and is_called_total(text):
             self._note("the last row is called a total but is not the column sums, so it is clustered")
 
         self.footer = rows_of(tail, slice(end, None)) if end < row_count(tail) else None

@@ -9,7 +9,7 @@ import numpy as np
 from xkmeans._api.choose_k import Choice
 from xkmeans._api.result import Clustering
 from xkmeans._core.guest import cached_property
-from xkmeans._tables.encode.encoder import Encoder
+from xkmeans._tables.encode.encoder import Encoder, Feature
 from xkmeans._tables.report.profile import ClusterProfile
 from xkmeans._tables.report.sample import RowSample
 from xkmeans._tables.report.sweep import sweep_sample
@@ -29,6 +29,11 @@ class Findings:
     notes: tuple[str, ...] = ()
     choice: Choice | None = None
     sample: RowSample | None = None  # None once loaded
+    overall: ClusterProfile | None = None  # of the whole table. A model of format 1 has none.
+    described: tuple[Feature, ...] = ()  # the columns that were not clustered, but are in the profile
+    warnings: tuple[str, ...] = ()  # those of the notes that bear on the result
+    wild: dict[str, list[Any]] = field(default_factory=dict)
+    name_column: str | None = None
     # How the fitted table was written, which a later one may need to be read:
     na: tuple[str, ...] = ()
     decimal: str | None = None
@@ -58,6 +63,11 @@ class Findings:
     def inertia(self) -> float:
         """The cost of the clusters in the encoded, scaled matrix."""
         return self.clustering.inertia
+
+    @property
+    def with_overall(self) -> list[ClusterProfile]:
+        """The clusters' profiles, and then the whole table's."""
+        return [*self.clusters, *filter(None, [self.overall])]
 
     @cached_property
     def scores_by_k(self) -> Choice:

@@ -1,8 +1,9 @@
 """Numbers, cells and small tables as text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from xkmeans._tables.encode.encoder import Feature
 from xkmeans._tables.report.profile import Cell, ClusterProfile
 
 _DIGITS = 4  # tell centres apart, and are still read at a glance
@@ -25,26 +26,27 @@ def format_number(value: float) -> str:
     return f"{value:,.{decimals}f}"
 
 
-def format_cell(value: Cell) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else format_number(value)
+def format_value(value: Cell, feature: Feature) -> str:
+    """A cell of a column, or its mean. That of a yes/no column is the rate of yes."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    if feature.levels:
+        return f"{value:.1%} yes"
+    return f"{value:.0f}" if feature.is_year else format_number(value)
 
 
-def format_center(cluster: ClusterProfile, column: str) -> str:
-    """A cluster's centre in one column. A category's commonest level comes with its share."""
-    value = cluster.center[column]
-    if isinstance(value, str):
-        return f"{value} {cluster.shares[column]:.0%}"
-    return format_cell(value)
+def format_center(cluster: ClusterProfile, feature: Feature) -> str:
+    """A cluster's centre in one column, clustered or not. A category's commonest level comes with its share."""
+    name, value = feature.name, cluster.value_of(feature.name)
+    return f"{value} {cluster.shares[name]:.0%}" if isinstance(value, str) else format_value(value, feature)
 
 
-def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    """Rows as lines whose cells stand in columns. Only column number `left` is aligned on the left."""
+def aligned(rows: Sequence[Sequence[str]], left: Collection[int]) -> list[str]:
+    """Rows as lines whose cells stand in columns. Only the columns numbered in `left` are aligned on the left."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        cells = [cell.ljust(widths[at]) if at == left else cell.rjust(widths[at]) for at, cell in enumerate(row)]
+        cells = [cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row)]
         lines.append("  ".join(cells).rstrip())
     return lines

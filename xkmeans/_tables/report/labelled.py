@@ -6,7 +6,7 @@ import gzip
 import io
 import lzma
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -22,7 +22,7 @@ from xkmeans._tables.read.names import unused_name
 from xkmeans._tables.read.table import Batch, Table, row_count
 from xkmeans._tables.report.workbook import write_workbook
 
-LabelledBatches = Iterable[tuple[Batch, np.ndarray]]
+LabelledBatches = Iterable[tuple[Batch, list[np.ndarray]]]  # each with the columns to add, the labels first
 
 _PACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
     # The gzip program's own level; and no name or time, so that a rerun gives the same bytes.
@@ -45,25 +45,28 @@ def output_format(path: str) -> str:
     raise ValueError(f"{path} must end in .csv or .tsv (with .gz, .bz2 or .xz if you like), .parquet, .xlsx or .npy.")
 
 
-def label_column(table: Table) -> str:
-    """The name of the column that is added."""
-    return unused_name("cluster", {name.lower() for name in table.names})
+def added_names(table: Table, with_distances: bool = False) -> list[str]:
+    """The names of the columns that are added."""
+    taken = {name.lower() for name in table.names}
+    return [unused_name(name, taken) for name in ("cluster", "distance")[: 1 + with_distances]]
 
 
-def with_labels(table: Table, labels: np.ndarray) -> Iterator[tuple[Batch, np.ndarray]]:
+def with_labels(table: Table, labels: np.ndarray) -> Iterator[tuple[Batch, list[np.ndarray]]]:
     """A pass over a table that gives each batch with its part of `labels`."""
     start = 0
     for batch in table.batches():
         stop = start + row_count(batch)
-        yield batch, labels[start:stop]
+        yield batch, [labels[start:stop]]
         start = stop
     if start != len(labels):
         raise ValueError("The table changed while it was being read.")
 
 
-def write_labelled(table: Table, batches: LabelledBatches, path: str) -> None:
-    """Write to a path, whole or not at all; "-" is standard output."""
-    suffix = output_format(path)
+def write_labelled(
+    table: Table, batches: LabelledBatches, path: str, added: list[str], profile: Sequence[list[Any]] = ()
+) -> None:
+    """Write to a path, whole or not at all; "-" is standard output. A workbook gets the `profile` as a second sheet."""
+    suffix, header = output_format(path), [*(table.header or table.names), *added]
     with ExitStack() as stack:
         file = sys.stdout.buffer if path == "-" else stack.enter_context(whole_file(path))
         packer = _PACKERS.get(Path(path).suffix.lower())
@@ -72,25 +75,30 @@ def write_labelled(table: Table, batches: LabelledBatches, path: str) -> None:
         if suffix == ".npy":
             _write_npy(batches, file)
         elif suffix == ".parquet":
-            _write_parquet(table, batches, file)
+            _write_parquet(table, batches, file, added)
         elif suffix == ".xlsx":
-            write_workbook(table, _output_header(table), _with_footer(table, batches), file)
+            write_workbook(table, header, _all_rows(table, batches), file, profile)
         else:
             if table.byte_order_mark and path != "-":
                 file.write(codecs.BOM_UTF8)
-            _write_text(table, batches, file, _output_delimiter(table, suffix))
+            _write_text(table, header, batches, file, _output_delimiter(table, suffix))
 
 
-def _output_header(table: Table) -> list[str]:
-    return [*(table.header or table.names), label_column(table)]
+def _all_rows(table: Table, batches: LabelledBatches) -> Iterator[tuple[Batch, Batch]]:
+    """Every row to write, with the cells to add. Those of a total or a footnote are empty, as is a missing distance."""
 
+    def blank(rows: Batch) -> tuple[Batch, Batch]:
+        return rows, [pa.nulls(row_count(rows), each.type) for each in added]
 
-def _with_footer(table: Table, batches: LabelledBatches) -> Iterator[tuple[Batch, pa.Array]]:
-    """Every row to write. A total or a footnote has an empty label."""
-    for batch, labels in batches:
-        yield batch, arrow.from_numpy(labels)
-    if table.footer:
-        yield table.footer, pa.nulls(row_count(table.footer), pa.int32())
+    added: Batch = []
+    for batch, columns in batches:
+        is_first, added = not added, [arrow.from_numpy(column) for column in columns]
+        added[1:] = [pc.if_else(pc.is_nan(each), pa.nulls(len(each), each.type), each) for each in added[1:]]
+        if is_first and table.top_total:
+            yield blank(table.top_total)
+        yield batch, added
+    if added and table.footer:
+        yield blank(table.footer)
 
 
 def _output_delimiter(table: Table, suffix: str) -> str:
@@ -102,12 +110,12 @@ def _output_delimiter(table: Table, suffix: str) -> str:
     return table.delimiter
 
 
-def _write_text(table: Table, batches: LabelledBatches, file: IO[bytes], delimiter: str) -> None:
+def _write_text(table: Table, header: list[str], batches: LabelledBatches, file: IO[bytes], delimiter: str) -> None:
     is_text_without_header = table.delimiter is not None and table.header is None
     if not is_text_without_header:
-        file.write(_csv_lines([arrow.from_strings([name]) for name in _output_header(table)], delimiter))
-    for batch, labels in _with_footer(table, batches):
-        columns = [arrow.as_text(column) for column in (*batch[: table.width], labels)]
+        file.write(_csv_lines([arrow.from_strings([name]) for name in header], delimiter))
+    for batch, added in _all_rows(table, batches):
+        columns = [arrow.as_text(column) for column in (*batch[: table.width], *added)]
         file.write(_csv_lines(columns, delimiter))
 
 
@@ -131,20 +139,21 @@ def _quoted(cells: pa.Array, delimiter: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, any_special), quoted, cells)
 
 
-def _write_parquet(table: Table, batches: LabelledBatches, file: IO[bytes]) -> None:
+def _write_parquet(table: Table, batches: LabelledBatches, file: IO[bytes], added_names: list[str]) -> None:
     from pyarrow.parquet import ParquetWriter
 
     header = list(table.header or ())
     is_valid_header = all(header) and len(set(header)) == table.width
-    names = [*(header if is_valid_header else table.names), label_column(table)]
+    names = [*(header if is_valid_header else table.names), *added_names]
     parts = (
-        pa.RecordBatch.from_arrays([*batch[: table.width], labels], names)
-        for batch, labels in _with_footer(table, batches)
+        pa.RecordBatch.from_arrays([*batch[: table.width], *added], names) for batch, added in _all_rows(table, batches)
     )
     first = next(parts, None)
     if first is None:
         raise ValueError("The table has no rows.")
-    with ParquetWriter(file, first.schema.with_metadata(table.metadata or {}), use_dictionary=names[-1:]) as writer:
+    with ParquetWriter(
+        file, first.schema.with_metadata(table.metadata or {}), use_dictionary=added_names[:1]
+    ) as writer:
         for part in chain([first], parts):
             writer.write_batch(part)
 
@@ -153,7 +162,7 @@ def _write_npy(batches: LabelledBatches, file: IO[bytes]) -> None:
     """Write the labels alone. The header is mended last, when their count is known; NumPy pads it to a fixed length."""
     file.write(_npy_header(0))
     count = 0
-    for _, labels in batches:
+    for _, (labels, *_) in batches:
         file.write(labels.astype(_NPY_LABEL).tobytes())
         count += len(labels)
     file.seek(0)

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 
 from xkmeans._core.files import whole_file
 from xkmeans._tables.report.findings import Findings
-from xkmeans._tables.report.formatting import format_cell, format_center
+from xkmeans._tables.report.formatting import format_center, format_value
 from xkmeans._tables.report.pictures import draw
-from xkmeans._tables.report.summary import SIZE_HEADS, facts, headline, size_cells
+from xkmeans._tables.report.summary import facts, headline, segment_rows
+from xkmeans._tables.wording import listed
 from xkmeans.plots._style import PICTURE_INCHES, colours
 
 _PICTURE_DPI = 130  # sharp at the width that the page gives a picture
@@ -25,14 +26,17 @@ h1 { margin-bottom: 0; overflow-wrap: anywhere } h2 { margin: 2rem 0 .5rem; font
 p, figcaption, dt { color: #57606a } p { margin: .25rem 0 }
 .wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .7rem; border-bottom: 1px solid #e2e5e9; text-align: right; white-space: nowrap }
-th:first-child, .words td:last-child, .words th:last-child { text-align: left }
+th:first-child, .words :is(td, th):is(:last-child, :nth-child(2)) { text-align: left }
+.warning { color: #1d232b; background: #fff4d6; border-left: 4px solid #e0a100; padding: .5rem .8rem; margin: .6rem 0 }
 .words td:last-child { white-space: normal; min-width: 14rem }
 tbody th { font-weight: normal } i { display: inline-block; width: .7em; height: .7em; margin-right: .4em }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .3rem 1.2rem }
+dl { display: grid; grid-template-columns: fit-content(35%) 1fr; gap: .3rem 1.2rem }
 dd { margin: 0; overflow-wrap: anywhere }
-.pictures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 1.5rem }
+.pictures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 1.5rem;
+  margin-top: 1.5rem }
 figure { margin: 0 } img { width: 100% }
 """
+_OF_SEGMENTS = ("clusters", "profile")  # The other pictures are diagnostics.
 _CAPTIONS = {
     "clusters": "Each dot is a row, and each ring the centre of a cluster.",
     "profile": "Red is above the whole table's mean, and blue below it.",
@@ -47,22 +51,27 @@ _CAPTIONS = {
 def write_page(findings: Findings, path: str | os.PathLike[str], columns: Sequence[str] | None, title: str) -> None:
     """Write the report. `columns` are the two on which the clusters are drawn, or None for a projection."""
     heading = escape(f"{title}: {headline(findings)}" if title else headline(findings))
-    tags = _cluster_tags(findings.k)
-    sizes = _table(SIZE_HEADS, zip(tags, size_cells(findings), strict=True), style="words")
-    centers = _table(["", *tags], _center_rows(findings))
-    pictures = "".join(_figure(findings, kind, columns) for kind in _kinds_to_show(findings))
-    typical = _table(["", *tags], _typical_rows(findings))
+    tags, kinds = _cluster_tags(findings.k), _kinds_to_show(findings)
+    heads, *segments = segment_rows(findings)
+    sizes = _table(heads, zip(tags, (row[1:] for row in segments), strict=True), style="words")
+    warnings = "".join(f'<p class="warning">{escape(text)}</p>' for text in findings.warnings)
+    profile_heads = ["", *tags, "all rows"][: 1 + len(findings.with_overall)]
+    profile = _table(profile_heads, _profile_rows(findings))
+    pictures = "".join(_figure(findings, kind, columns) for kind in kinds if kind in _OF_SEGMENTS)
+    diagnostics = "".join(_figure(findings, kind, columns) for kind in kinds if kind not in _OF_SEGMENTS)
     method = "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in facts(findings))
     page = f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{heading}</title><style>{_STYLE}</style></head><body>
 <h1>{heading}</h1>
-<h2>Clusters</h2>{sizes}
-<h2>Centres</h2><p>In the table's own units. A category shows its commonest value.</p>{centers}
-<h2>Pictures</h2><div class="pictures">{pictures}</div>
-<h2>Typical rows</h2><p>The row nearest each centre. Positions count from 0.</p>{typical}
+<h2>Segments</h2>{sizes}
+<p>Stability says how well a segment comes back on resampled rows. From 0.75 on it is reliable.</p>{warnings}
+<h2>Profile</h2><p>Averages in the table's own units. A category shows its commonest value.</p>{profile}
+<div class="pictures">{pictures}</div>
+{_members(findings, tags)}{_typical(findings, tags)}
 <h2>How it was made</h2><dl>{method}</dl>
+<h2>Diagnostics</h2><div class="pictures">{diagnostics}</div>
 </body></html>
 """
     with whole_file(path) as file:
@@ -74,15 +83,34 @@ def _cluster_tags(k: int) -> list[str]:
     return [f'<i style="background:{to_hex(colour)}"></i>{at}' for at, colour in enumerate(colours(np.arange(k)))]
 
 
-def _center_rows(findings: Findings) -> Iterator[tuple[str, list[str]]]:
-    for name in findings.columns:
-        yield escape(name), [format_center(cluster, name) for cluster in findings.clusters]
+def _profile_rows(findings: Findings) -> Iterator[tuple[str, list[str]]]:
+    profiles = findings.with_overall
+    for at, feature in enumerate((*findings.encoder.features, *findings.described)):
+        if at == len(findings.encoder.features):
+            yield "<b>Not clustered</b>", [""] * len(profiles)
+        yield escape(feature.name), [format_center(each, feature) for each in profiles]
 
 
-def _typical_rows(findings: Findings) -> Iterator[tuple[str, list[str]]]:
-    yield "(row)", [str(cluster.typical_row) for cluster in findings.clusters]
-    for name in findings.columns:
-        yield escape(name), [format_cell((cluster.typical or {}).get(name)) for cluster in findings.clusters]
+def _members(findings: Findings, tags: list[str]) -> str:
+    entries = "".join(
+        f"<dt>{tag} {escape(each.name)}</dt><dd>{escape(listed(each.members, len(each.members), each.size))}</dd>"
+        for tag, each in zip(tags, findings.clusters, strict=True)
+        if each.members
+    )
+    return entries and f"<h2>Members</h2><p>The most typical come first.</p><dl>{entries}</dl>"
+
+
+def _typical(findings: Findings, tags: list[str]) -> str:
+    clusters = findings.clusters
+    if not any(each.typical for each in clusters):
+        return ""
+    rows = [("", [each.members[0] if each.members else f"row {each.typical_row}" for each in clusters])]
+    for feature in findings.encoder.features:
+        cells = [format_value((each.typical or {}).get(feature.name), feature) for each in clusters]
+        rows.append((escape(feature.name), cells))
+    return (
+        f"<h2>Typical rows</h2><p>The row nearest each centre. Positions count from 0.</p>{_table(['', *tags], rows)}"
+    )
 
 
 def _table(heads: list[str], rows: Iterable[tuple[str, list[str]]], style: str = "") -> str:

@@ -18,7 +18,7 @@ class RowSample:
     """All clustered rows, or a random sample of them in which every cluster shows."""
 
     values: np.ndarray  # rows by features, in the table's units
-    encoded: np.ndarray
+    encoded: np.ndarray  # In a finished result, a gap has the value of the row's centre.
     labels: np.ndarray
     weights: np.ndarray  # how much of the table each stands for
 

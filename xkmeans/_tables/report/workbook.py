@@ -2,11 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import IO, Any
-
-import pyarrow as pa
 
 from xkmeans._tables.read.sheets import SheetTable
 from xkmeans._tables.read.table import Batch, Table
@@ -16,11 +14,19 @@ _MOST_ROWS = 1_048_576
 _MOST_COLUMNS = 16_384
 _MOST_CELL_CHARACTERS = 32_767
 _MOST_DIGITS = 15
+
+_PROFILE_WIDTH = 30  # characters, which hold most names
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 
 
-def write_workbook(table: Table, header: list[str], batches: Iterable[tuple[Batch, pa.Array]], file: IO[bytes]) -> None:
-    """Write one sheet: the header, and then each row of the table with its label."""
+def write_workbook(
+    table: Table,
+    header: list[str],
+    batches: Iterable[tuple[Batch, Batch]],
+    file: IO[bytes],
+    profile: Sequence[list[Any]],
+) -> None:
+    """Write a sheet of the header and each row of the table with its added cells; and one of any `profile`."""
     import openpyxl
 
     book = openpyxl.Workbook(write_only=True)
@@ -28,16 +34,29 @@ def write_workbook(table: Table, header: list[str], batches: Iterable[tuple[Batc
     try:
         sheet.append([_cell(sheet, name) for name in header])
         n_rows = 1
-        for batch, labels in batches:
-            n_rows += len(labels)
-            if n_rows > _MOST_ROWS or table.width + 1 > _MOST_COLUMNS:
+        for batch, added in batches:
+            n_rows += len(added[0])
+            if n_rows > _MOST_ROWS or len(header) > _MOST_COLUMNS:
                 raise ValueError("The table is too large for an Excel sheet. Write CSV or Parquet.")
-            for row, label in zip(_rows(sheet, table, batch), labels.to_pylist(), strict=True):
-                sheet.append([*row, label])
+            for row, *cells in zip(_rows(sheet, table, batch), *(each.to_pylist() for each in added), strict=True):
+                sheet.append([*row, *cells])
+        if profile and len(profile[0]) <= _MOST_COLUMNS:
+            _write_profile(book.create_sheet("profile"), profile)
     except BaseException:
         sheet.close()  # It has a temporary file open.
         raise
     book.save(file)
+
+
+def _write_profile(sheet: Any, rows: Sequence[list[Any]]) -> None:
+    """A cell is a value, or a value and its number format."""
+    from openpyxl.utils import get_column_letter
+
+    sheet.freeze_panes = "B2"
+    for column in range(len(rows[0])):
+        sheet.column_dimensions[get_column_letter(column + 1)].width = _PROFILE_WIDTH
+    for row in rows:
+        sheet.append([_formatted_cell(sheet, *(cell if isinstance(cell, tuple) else (cell, None))) for cell in row])
 
 
 def _rows(sheet: Any, table: Table, batch: Batch) -> Iterable[list[Any]]:
@@ -53,11 +72,12 @@ def _rows(sheet: Any, table: Table, batch: Batch) -> Iterable[list[Any]]:
 
 def _number_if_plain(text: str | None, decimal_commas: bool) -> Any:
     """A CSV cell as a number, where a sheet can hold that without changing it: not 007, nor 16 digits."""
-    if not text or len(text) > _MOST_DIGITS or not _PLAIN_NUMBER.fullmatch(text):
+    number = (text or "").strip()
+    if len(number) > _MOST_DIGITS or not _PLAIN_NUMBER.fullmatch(number):
         return text
-    if "." not in text:
-        return int(text)
-    return text if decimal_commas else float(text)  # Beside decimal commas, the point of 1.234 marks thousands.
+    if "." not in number:
+        return int(number)
+    return text if decimal_commas else float(number)  # Beside decimal commas, the point of 1.234 marks thousands.
 
 
 def _formatted_cell(sheet: Any, value: Any, number_format: str | None) -> Any:
