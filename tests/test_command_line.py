@@ -65,15 +65,16 @@ def test_json_stands_alone_and_agrees_with_the_library(run):
 
 def test_every_output_keeps_every_cell(run):
     given = cells("awkward.csv", delimiter=";")
-    expected = [[*row, label] for row, label in zip(given, ["cluster_2", "0", "0", "1", "0"], strict=True)]
+    expected = [[*row, label] for row, label in zip(given, ["cluster_2", "0", "0", "1", "-1"], strict=True)]
     for name in ("out.csv", "out.tsv", "out.csv.gz", "out.parquet", "out.xlsx", "out.npy"):
         run(f"fit awkward.csv -k 2 -o {name}")
     assert cells("out.csv", delimiter=";") == cells("out.tsv", delimiter="\t") == expected
     assert gzip.decompress(Path("out.csv.gz").read_bytes()) == Path("out.csv").read_bytes()
     assert run("fit awkward.csv -k 2 -o -").out == Path("out.csv").read_text()
     assert pd.read_parquet("out.parquet").fillna("").astype(str).to_numpy().tolist() == expected[1:]
-    assert np.load("out.npy").tolist() == [0, 0, 1, 0]
+    assert np.load("out.npy").tolist() == [0, 0, 1, -1]
     run("fit out.xlsx -k 2 -o again.xlsx")
+    expected[3][1] = "30"  # A padded number is a number in a workbook.
     for name in ("out.xlsx", "again.xlsx"):
         sheet = list(openpyxl.load_workbook(name).active)
         assert [["" if cell.value is None else str(cell.value) for cell in row[:5]] for row in sheet] == expected
@@ -149,10 +150,11 @@ def test_an_error_names_options_in_the_callers_terms(run, content, keyword, flag
     assert "--" not in str(caught.value)
 
 
-def test_a_likely_code_for_missing_is_pointed_out_with_its_flag(run):
+def test_a_likely_code_is_missing_unless_the_column_is_taken_as_it_is(run):
     Path("codes.csv").write_text("x\n1.5\n2\n4\n-200\n-200\n")
-    assert "--na=-200" in run("fit codes.csv -k 1").out
-    assert "x (2 with the median" in run("fit codes.csv -k 1 --na=-200").out
+    assert "-200 in 'x' is read as missing" in run("fit codes.csv -k 1").out
+    assert "x (2 with the median" in run("fit codes.csv -k 1 --missing median").out
+    assert json.loads(run("fit codes.csv -k 1 --as-is x --json").out)["clusters"][0]["center"] == {"x": -78.5}
 
 
 def test_a_typed_table_keeps_its_types(run):

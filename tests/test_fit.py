@@ -203,7 +203,7 @@ def test_the_public_names():
         "Choice", "Clustering", "ConvergenceWarning", "KMeans", "MiniBatchKMeans", "Source", "TableClustering",
         "backends", "calinski_harabasz_score", "center_silhouette_score", "choose_k", "cluster_table",
         "davies_bouldin_score", "kmeans", "kmeans_plusplus", "load", "pairwise_distances", "silhouette_samples",
-        "silhouette_score",
+        "silhouette_score", "stability",
     }  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def test_a_table_model_keeps_its_rules_and_none_of_its_rows(tmp_path):
     fit.save(tmp_path / "model.npz")
     loaded = xkmeans.load(tmp_path / "model.npz")
     assert loaded.predict(frame).tolist() == fit.labels.tolist() == [0, 0, 0, -1, 1, 1]
-    assert (loaded.encoder, str(loaded)) == (fit.encoder, str(fit))
+    assert (loaded.encoder, str(loaded)) == (fit.encoder, re.sub("Cluster . .*\n\n?", "", str(fit)))
     assert loaded.centers.equals(fit.centers)
     assert b"secret" not in (tmp_path / "model.npz").read_bytes()
     with pytest.raises(ValueError, match="holds no rows"):
@@ -72,7 +73,7 @@ def test_newer_foreign_and_pickled_files_are_refused(tmp_path):
         arrays = dict(file)
     meta = json.loads(arrays["meta"].tobytes())
     for change, message in [
-        ({"meta": np.frombuffer(json.dumps(meta | {"version": 2}).encode(), np.uint8)}, "version 2.*upgrade"),
+        ({"meta": np.frombuffer(json.dumps(meta | {"version": 3}).encode(), np.uint8)}, "version 3.*upgrade"),
         ({"meta": np.frombuffer(b"[]", np.uint8)}, "not an xkmeans model"),
         ({"centers": np.array([{}])}, "allow_pickle"),
         ({"centers": arrays["centers"][:, 1:]}, "do not match"),
@@ -80,3 +81,14 @@ def test_newer_foreign_and_pickled_files_are_refused(tmp_path):
         np.savez(tmp_path / "model.npz", **arrays | change)
         with pytest.raises(ValueError, match=message):
             xkmeans.load(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("key", ["scale", "missing", "dtype"])
+def test_an_unknown_rule_is_refused_on_loading(tmp_path, key):
+    with np.load(VERSION_1) as file:
+        arrays = dict(file)
+    meta = json.loads(arrays["meta"].tobytes())
+    meta["table"][key] = "other"
+    np.savez(tmp_path / "model.npz", **arrays | {"meta": np.frombuffer(json.dumps(meta).encode(), np.uint8)})
+    with pytest.raises(ValueError, match=f"its {key}"):
+        xkmeans.load(tmp_path / "model.npz")

@@ -71,7 +71,7 @@ def test_rows_on_a_line_are_projected_to_the_first_component(ax, n, d):
     rows = np.outer(np.arange(n), np.arange(d))
     drawn = plots.clusters(rows, np.zeros(n, int), ax=ax).collections[0].get_offsets().data
     assert np.allclose(np.sort(pdist(drawn[:, :1])), np.sort(pdist(rows)))
-    assert ax.get_xlabel() == "component 1 (100% of the variance)"
+    assert ax.get_xlabel().startswith(f"component 1 (100% of the variance)\n+column {d - 1}")
 
 
 def test_a_million_rows_are_sampled_and_the_smallest_cluster_shows(ax):

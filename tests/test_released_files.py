@@ -4,6 +4,7 @@ The files in `released` are that version's own output, for the synthetic rows in
 files of format 1 with their labels in `labels.npz`, and pickles. Never write them again with a later version.
 """
 
+import json
 import pickle
 import subprocess
 import sys
@@ -27,6 +28,18 @@ def stored(file, name):
         return arrays[name]
 
 
+def assert_within(old, new):
+    """All of an old JSON value is in the new one, which may have further keys."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_within(value, new[key])
+    elif isinstance(old, list):
+        for pair in zip(old, new, strict=True):
+            assert_within(*pair)
+    else:
+        assert old == new
+
+
 def unpickled(name, kind):
     found = pickle.loads((RELEASED / f"{name}.pkl").read_bytes())
     assert type(found) is kind
@@ -35,13 +48,17 @@ def unpickled(name, kind):
 
 
 @pytest.mark.parametrize("name", ["euclidean", "cosine", "minkowski", "table", "table_log", "table_robust"])
-def test_a_model_file_predicts_its_labels_and_is_written_back_the_same(name, tmp_path):
+def test_a_model_file_predicts_its_labels_and_is_written_back_whole(name, tmp_path):
     model = xkmeans.load(RELEASED / f"{name}.npz")
     labels = model.predict(TABLE if name.startswith("table") else X, kernels="portable")
     np.testing.assert_array_equal(labels, stored("labels.npz", name))
     model.save(tmp_path / "again.npz")
-    for array in ("meta", "centers", "sizes"):
+    for array in ("centers", "sizes"):
         assert stored(tmp_path / "again.npz", array).tobytes() == stored(f"{name}.npz", array).tobytes()
+    old, new = (json.loads(stored(file, "meta").tobytes()) for file in (f"{name}.npz", tmp_path / "again.npz"))
+    assert_within(old | {"version": 2}, new)
+    again = xkmeans.load(tmp_path / "again.npz")
+    np.testing.assert_array_equal(again.predict(TABLE if name.startswith("table") else X, kernels="portable"), labels)
 
 
 def test_a_pickled_clustering():
@@ -73,7 +90,9 @@ def test_a_pickled_choice():
 
 def test_a_pickled_table_clustering():
     result = unpickled("table_clustering", xkmeans.TableClustering)
-    assert str(result) + "\n" == (RELEASED / "table_clustering.txt").read_text("utf-8")
+    printed = (RELEASED / "table_clustering.txt").read_text("utf-8")
+    reworded = printed.replace("highest silhouette", "best silhouette").replace(" after 3 iterations", "")
+    assert str(result) + "\n" == reworded
     np.testing.assert_array_equal(result.predict(TABLE, kernels="portable"), result.labels)
     assert result.profile["size"].tolist() == [1, 195, 23, 21]
     drawn = result.plot(columns=["amount", "age"], ax=Figure().subplots()).collections[0]

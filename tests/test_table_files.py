@@ -5,6 +5,7 @@ import gzip
 import lzma
 import tracemalloc
 import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -125,7 +126,7 @@ def test_utf_8_is_never_taken_for_windows_text(saved):
 def test_a_rare_decimal_comma_is_found(saved, filler, count):
     rows = [f"{at % 7};{filler}\n" for at in range(count)]
     rows[-3:-1] = ["1;0,5\n", "1;3,5\n"]
-    assert fit(saved("x;y\n" + "".join(rows)), 1).centers.y[0] == 2
+    assert fit(saved("x;y\n" + "".join(rows)), 1, columns=["x", "y"]).centers.y[0] == 2
 
 
 @pytest.mark.parametrize("code", ["-99,9", -99.9])
@@ -286,7 +287,7 @@ def test_headers(saved, text, columns, n):
         ("Mall_Customers", 200, 4, ["CustomerID"]),
         ("winequality-red", 1599, 12, []),
         ("CC_GENERAL", 8950, 17, ["CUST_ID"]),
-        ("AirQualityUCI", 9357, 13, ["Date", "Time", "column_16", "column_17"]),
+        ("AirQualityUCI", 9357, 12, ["Date", "Time", "NMHC(GT)", "column_16", "column_17"]),
         ("Telco-Customer-Churn", 7043, 20, ["customerID"]),
         ("SeoulBikeData", 8760, 13, ["Date"]),
     ],
@@ -294,7 +295,7 @@ def test_headers(saved, text, columns, n):
 def test_public_files(data, name, n, used, dropped):
     result = fit(data / f"files/{name}.csv")
     assert (result.n_rows, len(result.columns), list(result.dropped)) == (n, used, dropped)
-    assert ("na=[-200]" in " ".join(result.notes)) == (name == "AirQualityUCI")
+    assert ("-200 in" in " ".join(result.notes)) == (name == "AirQualityUCI")
 
 
 def test_the_mall_example(data):
@@ -350,3 +351,35 @@ def test_a_dask_cluster_gives_the_same_labels(long_table):
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local:
         result = fit(long_table, 3, scheduler=local.scheduler_address, **options)
     assert result.labels.equals(fit(long_table, 3, **options).labels)
+
+
+WRITERS = {
+    **{
+        f"{each}.json": partial(CLEAN.to_json, orient=each)
+        for each in ("records", "columns", "index", "split", "table")
+    },
+    "lines.jsonl": partial(CLEAN.to_json, orient="records", lines=True),
+    "lines.ndjson.gz": partial(CLEAN.to_json, orient="records", lines=True),
+    "plain.feather": CLEAN.to_feather,
+    "spaces.data": partial(CLEAN.to_csv, sep=" ", na_rep="?", index=False),
+    "dots.csv": partial(CLEAN.to_csv, na_rep="..", index=False),
+    "colons.tsv": partial(CLEAN.to_csv, sep="\t", na_rep=": ", index=False),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_other_formats_give_the_frames_result(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    result, expected = fit(tmp_path / name), fit(CLEAN)
+    assert (result.columns, result.labels.tolist()) == (expected.columns, expected.labels.tolist())
+    assert result.inertia == pytest.approx(expected.inertia)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('[{"a": 1}, {"a"', "as JSON"), ("[1, 2]", "no record"), ("3", "no table"), ('{"a": [1], "b": []}', "in length")],
+)
+def test_json_that_is_no_table_is_refused(tmp_path, text, message):
+    (tmp_path / "table.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        fit(tmp_path / "table.json")

@@ -146,7 +146,7 @@ def test_filling_and_scaling_agree_with_scikit_learn(seed, scale, gaps):
         "log": lambda: StandardScaler().fit_transform(np.sign(filled) * np.log1p(np.abs(filled))),
         "none": lambda: filled,
     }[scale]()
-    result = fit(pd.DataFrame(X, columns=list("abc")), scale=scale, tol=0)
+    result = fit(pd.DataFrame(X, columns=list("abc")), scale=scale, missing="median", tol=0)
     assert result.inertia == pytest.approx(sse(expected, result.labels.to_numpy()), rel=1e-6)
     assert sum(result.filled.values()) == np.isnan(X).sum()
 

@@ -17,7 +17,14 @@ _FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no 
 _NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER = 1000, 20  # enough that noise's clusters are not single rows
 _NOISE_TABLES = 4  # The mean of these strays half as far as one.
 _NOISE_ITERATIONS = 30  # Noise gains little after these, though its descents go on for long.
-_MARGIN = 1.9  # Over the root of the rows, how far the log of a share must fall below that of noise.
+_NOISE_EFFORT = 0.1  # Without a search, many clusters would fit noise worse than any table.
+# Over the root of the rows, how far the log of a share must fall below that of noise: about three of its standard
+# deviations. Those fall with the root of the columns, but the shape of real noise is less and less like a box.
+_MARGIN, _MARGIN_COLUMNS = 3.4, 3
+_FEW_CLUSTERS, _CLUMP_ROWS = (
+    10,
+    10,
+)  # Further clusters of so few rows each find clumps by chance, and double the margin.
 
 
 def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
@@ -47,6 +54,8 @@ def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: 
         noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
         noise = np.clip(noise, -sample.block.largest, sample.block.largest)
         rows = SampledRows(table, noise.astype(np.float32 if sample.block.fits_float32 else np.float64), None, k)
-        context = FitContext(rows, Options(k, refine=False, max_iter=_NOISE_ITERATIONS), rng)
+        context = FitContext(rows, Options(k, refine=_NOISE_EFFORT, max_iter=_NOISE_ITERATIONS), rng)
         shares.append(fit(context, k).cost / (fit(context, 1).cost or 1))
-    return bool(remaining <= np.mean(shares) * math.exp(-_MARGIN / math.sqrt(n)))
+    margin = _MARGIN / math.sqrt(n * min(sample.d, _MARGIN_COLUMNS))
+    margin *= 1 + _CLUMP_ROWS * max(0, k - _FEW_CLUSTERS) / n
+    return bool(remaining <= np.mean(shares) * math.exp(-margin))

@@ -185,7 +185,7 @@ def _fit(
 
 
 def _about_range(choice: Choice | None, ks: Iterable[int] | None) -> tuple[str, ...]:
-    if choice is None or not choice.clear or choice.k < (MOST_K if ks is None else max(ks)):
+    if choice is None or choice.k < (MOST_K if ks is None else max(ks)):
         return ()
     advice = for_caller(python="Extend ks=", command_line="Raise --max-k")
     return (f"{choice.k} is the largest k that was tried; a larger one may do better. {advice} to try it.",)

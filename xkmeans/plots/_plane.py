@@ -96,7 +96,7 @@ def _principal_components(
     projected = centered @ directions
     shares = np.square(projected).sum(0) / (np.square(centered).sum() or 1)
     names = [
-        f"component {number} ({share:.0%} of the variance)\n{_made_of(direction, columns)}"
+        f"component {number} ({share:.0%} of the variance)" + (f"\n{_made_of(direction, columns)}" if share else "")
         for number, share, direction in zip((1, 2), shares, directions.T, strict=True)
     ]
     return projected, (centers - mean) @ directions, names
@@ -109,7 +109,7 @@ def _made_of(direction: np.ndarray, columns: list[str]) -> str:
     named = heavy[:_MOST_NAMED]
     length = _NAMED_CHARACTERS // len(named)
     terms = [("+" if direction[at] > 0 else "\N{MINUS SIGN}") + shortened(columns[at], length) for at in named]
-    return "  ".join(terms) + (f" and {len(heavy) - len(named)} more" if len(heavy) > len(named) else "")
+    return " ".join(terms) + (f" and {len(heavy) - len(named)} more" if len(heavy) > len(named) else "")
 
 
 def _two_directions(centered: np.ndarray) -> np.ndarray:

@@ -34,8 +34,7 @@ def why_an_id(name: str, values: np.ndarray) -> str | None:
         return None
     if len(distinct) == len(values) and _expected_repeats(distinct) > _BEYOND_CHANCE:
         return "an id: no two are alike, where measurements would repeat"
-    least = 10 ** (digits - 1) if has_one_length else 0
-    if are_different and digits >= _LEAST_DIGITS + (not has_one_length) and _fills(distinct, least, 10**digits):
+    if are_different and has_one_length and _fills(distinct, 10 ** (digits - 1), 10**digits):
         return f"an id: spread evenly over all numbers of {digits} digits"
     return None
 

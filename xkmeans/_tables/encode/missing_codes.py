@@ -10,7 +10,7 @@ from xkmeans._tables.wording import listed
 
 # Nines, with the 7 and 8 that surveys add for "refused" and "don't know"; and round negative numbers.
 _CONVENTIONAL_CODE = re.compile(r"-?9+[789]|-?99+\.9+|-[189]|-[1-9]00+")
-_CODE_DIGITS = 2  # Whole numbers of no more are often true, so one such is an outlier and only two make a code.
+_CODE_DIGITS = 2  # Whole numbers of no more are often true.
 _LEAST_OTHER_VALUES = 2  # One has no spread to stand far from.
 _LEAST_CELLS = 10  # Among fewer, any value may stand apart by chance.
 _LOWEST_PLAUSIBLE = -9  # A small negative number may be a true value, though all the rest are positive.
@@ -19,7 +19,7 @@ _TYPOS = 0.01  # the share of the other values, at each end, that may be wild th
 
 def missing_codes(values: np.ndarray) -> tuple[float, ...]:
     """The conventional codes among a column's values that stand far from all the rest. There is no NaN."""
-    if len(values) < _LEAST_CELLS or not any(map(_is_conventional, (values.min(), values.max()))):
+    if not any(map(_is_conventional, (values.min(), values.max()))):
         return ()
     distinct, counts = np.unique(values, return_counts=True)
     is_code = np.zeros(len(distinct), bool)
@@ -43,7 +43,8 @@ def _are_prices(distinct: np.ndarray) -> bool:
 
 
 def _stands_apart(code: float, count: int, rest: np.ndarray) -> bool:
-    if count == 1 and abs(code) < 10**_CODE_DIGITS:
+    doubts = [count == 1, abs(code) < 10**_CODE_DIGITS, len(rest) < _LEAST_CELLS]
+    if sum(doubts) > 1:
         return False
     low, high = np.quantile(rest, (_TYPOS, 1 - _TYPOS), method="nearest")
     is_only_negative = code < _LOWEST_PLAUSIBLE and rest[0] >= 0
