@@ -18,9 +18,10 @@ from typing import NamedTuple
 # A child's peak memory starts at its parent's, so this process stays small and has a child write the tables.
 WRITE = """
 import sys, numpy as np, pandas as pd
-n, d, k = map(int, sys.argv[2:])
+n, d, k, percent_missing = map(int, sys.argv[2:])
 rng = np.random.default_rng(0)
 X = 2 * rng.normal(size=(k, d))[rng.integers(k, size=n)] + rng.normal(size=(n, d))
+X[np.random.default_rng(1).random(X.shape) < percent_missing / 100] = np.nan
 pd.DataFrame((X * rng.uniform(1, 100, d)).round(4)).add_prefix("x").to_csv(sys.argv[1], index=False)
 """
 PEER = """
@@ -63,8 +64,8 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         small, large, out, cache = (str(Path(folder, name)) for name in ("small.csv", "large.csv", "out.csv", "cache"))
-        run("-c", WRITE, small, 200, 4, 5)
-        run("-c", WRITE, large, options.rows, 16, 20)
+        run("-c", WRITE, small, 200, 4, 5, 0)
+        run("-c", WRITE, large, options.rows, 16, 20, 0)
         first = run("-m", "xkmeans", "fit", small, "-k", 5, NUMBA_CACHE_DIR=cache)
         print(f"{'200 rows, k=5, first run':44}{first}", flush=True)
         command = ("-m", "xkmeans", "fit", large, "-k", 20, "-o", out, "--json")
@@ -72,13 +73,17 @@ def main() -> int:
         run("-m", "xkmeans", "warm", "--metric", "euclidean", NUMBA_CACHE_DIR=cache)
         ours = min(run(*command, NUMBA_CACHE_DIR=cache) for _ in range(options.repeats))
         peer = min(run("-c", PEER, large, out) for _ in range(options.repeats))
-    for name, result in [("xkmeans, first run", cold), ("xkmeans", ours), ("pandas, scikit-learn", peer)]:
+        run("-c", WRITE, large, options.rows, 16, 20, 10)
+        gaps = min(run(*command, NUMBA_CACHE_DIR=cache) for _ in range(options.repeats))
+    results = {"xkmeans, first run": cold, "xkmeans": ours, "a tenth missing": gaps, "pandas, scikit-learn": peer}
+    for name, result in results.items():
         print(f"{f'{options.rows:,} x 16, k=20: {name}':44}{result}")
     print(f"SSE: {json.loads(ours.output)['inertia']:,.0f} against {float(peer.output):,.0f}")
     targets = {
         "first run within 1.5 s": first.seconds <= 1.5,
         f"2x faster on the first run ({peer.seconds / cold.seconds:.1f}x)": peer.seconds >= 2 * cold.seconds,
         f"4x faster ({peer.seconds / ours.seconds:.1f}x)": peer.seconds >= 4 * ours.seconds,
+        f"gaps cost at most 2x ({gaps.seconds / ours.seconds:.1f}x)": gaps.seconds <= 2 * ours.seconds,
         "no more memory": ours.megabytes <= peer.megabytes,
     }
     for name, met in targets.items():

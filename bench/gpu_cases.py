@@ -152,6 +152,26 @@ class Bench:
 
         return {"triton": measure}
 
+    def table_contenders(self, X, start, metric):
+        """What `cluster_table` adds: a fit with a tenth of the cells missing, and each cluster's stability."""
+        k, holed = len(start), to_host(X).copy()
+        holed[:, 1:][np.random.default_rng(0).random(holed[:, 1:].shape) < 0.1] = np.nan
+
+        def with_gaps(rows, backend):
+            options = {"metric": Metric(gaps=True), "random_state": 0, "backend": backend}
+            seconds, fit = self.timed(lambda: xkmeans.kmeans(rows, k, **options))
+            return {"seconds": seconds, "cost": fit.inertia}
+
+        def stability():
+            fit = xkmeans.kmeans(X, k, init=start, max_iter=self.iterations)
+            return {"seconds": self.timed(lambda: xkmeans.stability(X, fit, random_state=0))[0]}
+
+        return {
+            "gaps": lambda: with_gaps(self.device.put(holed), "cupy"),
+            "gaps on cpu": lambda: with_gaps(holed, "numpy"),
+            "stability": stability,
+        }
+
     def index_contenders(self, X, start, metric):
         """Default fits with many clusters. Ours warms up on a part of the table, and runs last as it may take long."""
         k = len(start)

@@ -45,6 +45,9 @@ def _compiled_for_cpu(p: float) -> Iterator[tuple[str, str]]:
                 variant = CpuVariant(job, dtype, order, p)
                 readiness.load(variant, Urgency(0, waits=True))
                 yield variant.name, f"p={p:g}, {dtype_name}, {job_name}"
+    variant = CpuVariant(FIT, "d", BY_ROW, p, gaps=True)
+    readiness.load(variant, Urgency(0, waits=True))
+    yield variant.name, f"p={p:g}, float64, tables with gaps"
 
 
 def _compiled_for_gpu(p: float) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ _NAMING_TRAITS = 2
 _LEAST_VARIANCE = 1e-12  # A level that every row has, or none, must not divide by zero.
 # If this share of at least so many columns lean one way, as years of one measure do, no two of them make a name.
 _THROUGHOUT, _MANY_COLUMNS = 0.8, 5
+_GRADES = {1.0: "very ", 0.4: "", 0.2: "slightly "}  # from these median effects on
 
 
 @dataclass(frozen=True)
@@ -154,8 +155,9 @@ def _names(traits: list[list[_Trait]]) -> list[str]:
 def _name(traits: list[_Trait], most: int) -> str:
     leanings = np.array([trait.lean * trait.strength for trait in traits if trait.share is None])
     lean = float(np.median(leanings)) if len(leanings) >= max(_MANY_COLUMNS, len(traits) / 2) else 0.0
-    if abs(lean) >= _LEAST_EFFECT and np.mean(leanings * np.sign(lean) >= _LEAST_EFFECT / 2) >= _THROUGHOUT:
-        name = f"{'very ' * (abs(lean) >= _GREAT_EFFECT)}{'high' if lean > 0 else 'low'} throughout"
+    grade = next((word for least, word in _GRADES.items() if abs(lean) >= least), None)
+    if grade is not None and np.mean(leanings / lean >= 0.5) >= _THROUGHOUT:
+        name = f"{grade}{'high' if lean > 0 else 'low'} throughout"
     else:
         name = ", ".join(dict.fromkeys(trait.in_name for trait in _strongest(traits)[:most])) or "near the average"
-    return name[0].upper() + name[1:] if name.startswith(("high ", "low ", "very ", "near ")) else name
+    return name[0].upper() + name[1:] if name.startswith(("high ", "low ", "very ", "slightly ", "near ")) else name
