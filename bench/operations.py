@@ -4,7 +4,6 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import time
 import tracemalloc
 import warnings
@@ -223,13 +222,6 @@ def _in_new_process(code, **environment):
     return list(map(float, subprocess.check_output(command, env=os.environ | environment).split()))
 
 
-def start_up():
-    code = "import numpy, xkmeans; xkmeans.kmeans(numpy.random.rand(60000, 8), 16, kernels='tuned'); print(clock())"
-    with tempfile.TemporaryDirectory() as cache:
-        times = [_in_new_process(code, NUMBA_CACHE_DIR=cache)[0] for _ in range(4)]
-    yield "import and a default fit, later process", sorted(times[1:])[1], "xkmeans compiling", times[0]
-
-
 def narrow_vectors():
     """Only meaningful on a processor with AVX-512. A process has one target, so the processes take turns."""
     targets = ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}, {})
@@ -254,7 +246,6 @@ PARTS = {
         threads,
         serial_share,
         floors,
-        start_up,
         narrow_vectors,
     )
 }

@@ -1,5 +1,7 @@
 """What `cluster_table` does unasked about skew, wild values, codes, ids and flags, and how each guess is overridden."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,3 +137,55 @@ def test_small_rich_countries_are_with_the_rich(data):
 def test_customer_segments_are_of_usable_sizes(data, name):
     result = xkmeans.cluster_table(data / name, random_state=0)
     assert 0.03 <= result.sizes.min() / result.n_rows <= result.sizes.max() / result.n_rows <= 0.7
+
+
+def test_a_handful_of_typos_is_named():
+    frame = base()
+    frame.loc[[1, 60, 70, 120, 121], "spend"] *= 100
+    result = fit(frame)
+    assert result.wild == {"spend": [1, 60, 70, 120, 121]}
+    assert result.centers.spend.max() < 900
+
+
+def test_a_cluster_of_wild_rows_shows_its_true_centre():
+    frame = pd.concat([base(seed) for seed in range(7)] + [pd.DataFrame({"spend": [5000.0] * 15, "visits": 200.0})])
+    assert fit(frame, 4).centers.to_numpy().tolist()[-1] == pytest.approx([5000, 200])
+
+
+def test_distances_are_not_capped():
+    frame = base()
+    frame.loc[3, "spend"] = 20_000
+    new = pd.DataFrame({"spend": [1000, 3000], "visits": 12.0})
+    with warnings.catch_warnings(action="ignore"):
+        near, far = fit(frame).predict(new, distances=True, kernels="portable")[1]
+    assert far - near == pytest.approx(2000 / base().spend.std(), rel=0.02)
+
+
+def test_a_few_refunds_leave_the_log_scale():
+    amounts = np.random.default_rng(0).lognormal(5, 1.5, 900)
+    amounts[:30] = -np.arange(2, 32)
+    assert "Log scale" in str(fit(pd.DataFrame({"amount": amounts})))
+
+
+def test_minus_one_among_positive_values_is_missing_and_a_typo_hides_no_code():
+    frame = base()
+    frame.loc[::10, "spend"], frame.loc[::12, "visits"], frame.loc[5, "visits"] = -1, 999, 4500
+    result = fit(frame)
+    assert (result.filled, result.wild) == ({"spend": 15, "visits": 13}, {"visits": [5]})
+
+
+@pytest.mark.parametrize("values", [[1] * 36 + [2], [0] * 18 + [1] + [0] * 18 + [1, 0, 0, 2]])
+def test_a_rare_value_takes_no_cluster(values):
+    assert has_the_groups(fit(base().assign(rare=np.resize(values, 150)), "auto"))
+
+
+def test_amounts_in_the_billions_stay_and_a_bare_customer_number_goes():
+    rng = np.random.default_rng(0)
+    frame = base().assign(Assets=rng.normal(3e9, 5e8, 150).round(), Customer=rng.choice(6000, 150, False) + 12_346)
+    assert list(fit(frame).dropped) == ["Customer"]
+
+
+def test_a_cluster_without_cells_in_a_column_has_no_median_there():
+    frame = base()
+    frame.loc[GROUP == 0, "spend"] = np.nan
+    assert fit(frame, metric="manhattan").centers.spend.isna().sum() == 1

@@ -70,6 +70,8 @@ class Labelling:
         labels = replace(fit, metric=metric_for(encoded, fit.metric)).predict(encoded, **self._machine)
         if not self._with_distances:
             return labels, np.nan
+        features = tuple(replace(feature, caps=None) for feature in self._model.encoder.features)
+        encoded = replace(self._model.encoder, features=features).encode(block, fit.metric)  # A wild row is far.
         return labels, fit.metric.distance(own_costs(encoded, fit.centers, labels, fit.metric))
 
     def whole_columns(self, budget: int) -> list[np.ndarray]:

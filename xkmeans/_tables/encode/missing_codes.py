@@ -1,7 +1,6 @@
 """Numbers that stand for a missing cell, such as -200 or 9999."""
 
 import re
-from itertools import takewhile
 
 import numpy as np
 
@@ -14,18 +13,19 @@ _CODE_DIGITS = 2  # Whole numbers of no more are often true.
 _LEAST_OTHER_VALUES = 2  # One has no spread to stand far from.
 _LEAST_CELLS = 10  # Among fewer, any value may stand apart by chance.
 _LOWEST_PLAUSIBLE = -9  # A small negative number may be a true value, though all the rest are positive.
+_OUTERMOST = 6  # distinct values at each end that may be codes: there may be several, and typos beyond them
+_MANY_VALUES = 10  # Among fewer, -1 may be a step of a scale.
 _TYPOS = 0.01  # the share of the other values, at each end, that may be wild themselves
 
 
 def missing_codes(values: np.ndarray) -> tuple[float, ...]:
     """The conventional codes among a column's values that stand far from all the rest. There is no NaN."""
-    if not any(map(_is_conventional, (values.min(), values.max()))):
-        return ()
     distinct, counts = np.unique(values, return_counts=True)
     is_code = np.zeros(len(distinct), bool)
-    for inwards in (range(len(distinct)), reversed(range(len(distinct)))):
-        for place in takewhile(lambda place: _is_conventional(distinct[place]), inwards):
-            is_code[place] = True
+    for place in {*range(len(distinct))[:_OUTERMOST], *range(len(distinct))[-_OUTERMOST:]}:
+        is_code[place] = _is_conventional(distinct[place])
+    if not is_code.any():
+        return ()
     rest = np.repeat(distinct[~is_code], counts[~is_code])
     if (~is_code).sum() < _LEAST_OTHER_VALUES or _are_prices(distinct[~is_code]):
         return ()
@@ -47,8 +47,15 @@ def _stands_apart(code: float, count: int, rest: np.ndarray) -> bool:
     if sum(doubts) > 1:
         return False
     low, high = np.quantile(rest, (_TYPOS, 1 - _TYPOS), method="nearest")
-    is_only_negative = code < _LOWEST_PLAUSIBLE and rest[0] >= 0
-    return bool(is_only_negative or np.abs(rest - code).min() > (high - low) / 2 > 0)
+    return bool(_is_only_negative(code, rest) or np.abs(rest - code).min() > (high - low) / 2 > 0)
+
+
+def _is_only_negative(code: float, rest: np.ndarray) -> bool:
+    """Among whole numbers that run down to 0, a small negative one is just the next."""
+    if not code < 0 <= rest[0]:
+        return False
+    runs_on = rest[0] == 0 and (rest % 1 == 0).all()
+    return code < _LOWEST_PLAUSIBLE or (not runs_on and len(np.unique(rest)) >= _MANY_VALUES)
 
 
 def about_codes(codes_by_column: dict[str, tuple[float, ...]]) -> list[str]:

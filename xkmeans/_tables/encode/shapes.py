@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FEW = 0.02  # of the values at each end, or one. A larger group can be a cluster in its own right.
+_FEW = 0.02  # of the values at each end. A larger group can be a cluster in its own right,
+_HANDFUL, _HANDFUL_SHARE = 6, 0.04  # but not if it is only this many, and this share.
+_NEARLY_ALL = 0.9  # of a column's values
 _LEAST_FOR_WILD, _LEAST_FOR_LOG = 10, 20  # values. Fewer have no shape to speak of.
 _HIGH_SKEWNESS = 1.0  # by Bulmer's rule of thumb
 _KEPT_SKEWNESS = 0.6  # the most of it that a logarithm may leave
@@ -20,7 +22,7 @@ class Shape(NamedTuple):
     log_unit: float = 0.0  # see `Feature`
     caps: tuple[float, float] | None = None  # the least and the greatest value that is not wild, if any is
     fences: tuple[float, float] = (-math.inf, math.inf)  # beyond which a value is wild
-    is_rare: bool = False  # whether the bulk is one value, so that any other would be many deviations away
+    is_rare: bool = False  # whether nearly all values are one, so that any other would be many deviations away
 
 
 def signed_log(values: np.ndarray, unit: float) -> np.ndarray:
@@ -42,18 +44,19 @@ def shape_of(sample: np.ndarray, least: float, greatest: float) -> Shape:
     ends = _bulk(values)[[0, -1]]
     if ends[0] == ends[1]:
         return Shape(unit, is_rare=True)
+    is_rare = bool(np.mean(values == values[len(values) // 2]) >= _NEARLY_ALL)
     ends = signed_log(ends, unit) if unit else ends
     fences = ends + np.array([-1, 1]) * (ends[1] - ends[0])
     low, high = (signed_exp(fences, unit) if unit else fences).tolist()
     if low <= least and greatest <= high:
-        return Shape(unit)
+        return Shape(unit, is_rare=is_rare)
     tame = values[(values >= low) & (values <= high)]
     caps = float(tame[0]) if least < low else least, float(tame[-1]) if greatest > high else greatest
-    return Shape(unit, caps, (low, high))
+    return Shape(unit, caps, (low, high), is_rare)
 
 
 def _bulk(values: np.ndarray) -> np.ndarray:
-    few = math.ceil(_FEW * len(values))
+    few = math.ceil(max(_FEW * len(values), min(_HANDFUL, _HANDFUL_SHARE * len(values))))
     return values[few:-few]
 
 
@@ -63,7 +66,7 @@ def _log_unit(values: np.ndarray) -> float:
     A small group far from the rest is skewed too, but as much so on any scale. Zeros are such a group.
     """
     amounts = values[values > 0]
-    if len(amounts) < _LEAST_FOR_LOG or _bulk(values)[0] < 0:
+    if len(amounts) < _LEAST_FOR_LOG or np.mean(values >= 0) < _NEARLY_ALL:  # A few refunds do not count.
         return 0.0
     unit, bulk = float(np.quantile(amounts, _UNIT_QUANTILE, method="lower")), _bulk(amounts)
     skewness = _skewness(bulk)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xkmeans._tables.encode.ids import why_an_id
+from xkmeans._tables.encode.ids import is_bell_shaped, why_an_id
 from xkmeans._tables.read.column import Column
 from xkmeans._tables.read.table import Table
 
@@ -88,7 +88,7 @@ def reason_to_drop(column: Column, cells: CellSummary, sample: np.ndarray, table
         return "a saved index"
     if cells.distinct_whole and _counts_rows(cells):
         return "an id: it counts the rows"
-    if cells.distinct_whole and _are_long_ids(cells):
+    if cells.distinct_whole and _are_long_ids(cells, sample):
         return "an id: long whole numbers, all different"
     are_whole = cells.high < _LARGEST_WHOLE and (sample == np.floor(sample)).all()
     return why_an_id(column.name, sample) if are_whole else None
@@ -117,9 +117,9 @@ def _counts_rows(cells: CellSummary) -> bool:
     return cells.low in (0, 1) or cells.count >= _LEAST_ROWS_BEYOND_CHANCE
 
 
-def _are_long_ids(cells: CellSummary) -> bool:
+def _are_long_ids(cells: CellSummary, sample: np.ndarray) -> bool:
     """Whether distinct whole numbers are long, and all of one length."""
     if cells.count < _LEAST_ROWS_BEYOND_CHANCE or len(f"{cells.low:.0f}") != len(f"{cells.high:.0f}"):
         return False
     is_banded = cells.low >= _LEAST_BANDED_ID and cells.high < _WIDEST_ID_BAND * cells.low
-    return is_banded or cells.low >= _LEAST_LONG_ID
+    return is_banded or (cells.low >= _LEAST_LONG_ID and not (len(sample) and is_bell_shaped(sample)))

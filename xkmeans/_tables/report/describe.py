@@ -70,7 +70,8 @@ def describe(
 
     centers = statistics.means()
     if fit.metric.center == "auto" and fit.metric.p != 2:  # The centre is no mean, so it is reported as it is.
-        centers[:k] = encoder.in_units(np.asarray(fit.centers, np.float64))
+        own = encoder.in_units(np.asarray(fit.centers, np.float64))
+        centers[:k] = np.where(np.isnan(centers[:k]), np.nan, own)
     effects = statistics.effects(centers)
     effects[:, logs.indices] = logs.effects()
     profiles = profiles_of(statistics, [*fit.sizes.tolist(), start], centers, effects)

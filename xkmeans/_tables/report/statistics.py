@@ -11,7 +11,9 @@ _MOST_MEMBERS, _MOST_IN_ALL = 300, 30_000  # that are listed: all the world's co
 
 
 class ClusterStatistics:
-    """Weighted sums by cluster and feature, over the cells that are not missing. Wild values count as their caps.
+    """Weighted sums by cluster and feature, over the cells that are not missing.
+
+    Wild values count as their caps, except in a cluster that is mostly made of them.
 
     Attributes:
         overall: The moments of each number over the whole table.
@@ -27,6 +29,7 @@ class ClusterStatistics:
         self._k = k
         self._sums = np.zeros((len(features), k))
         self._weights = np.zeros((len(features), k))
+        self._excesses, self._wild_weights = np.zeros((2, len(features), k))
 
     def add(self, block: ClusteredBlock, labels: np.ndarray) -> None:
         cluster_weights = np.bincount(labels, block.weights, self._k)  # It serves every column without gaps.
@@ -39,7 +42,7 @@ class ClusterStatistics:
                 if index in self.level_weights:
                     self._add_levels(index, values[present], labels[present], weights)
                     continue
-                self._add_numbers(index, self.features[index].capped(values[present]), labels[present], weights)
+                self._add_numbers(index, values[present], labels[present], weights)
                 self._weights[index] += np.bincount(labels[present], weights, self._k) if has_gaps else cluster_weights
 
     def _add_levels(self, index: int, codes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
@@ -48,13 +51,21 @@ class ClusterStatistics:
         table += np.bincount(cells, weights, table.size).reshape(table.shape)
 
     def _add_numbers(self, index: int, values: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        self.overall.add(index, values, weights)
-        self._sums[index] += np.bincount(labels, values if weights is None else values * weights, self._k)
+        capped = self.features[index].capped(values)
+        self.overall.add(index, capped, weights)
+        self._sums[index] += np.bincount(labels, capped if weights is None else capped * weights, self._k)
+        if capped is not values:
+            excesses = (values - capped) * (1 if weights is None else weights)
+            self._excesses[index] += np.bincount(labels, excesses, self._k)
+            self._wild_weights[index] += np.bincount(
+                labels, (excesses != 0) * (1 if weights is None else weights), self._k
+            )
 
     def means(self) -> np.ndarray:
         """Clusters by features, and a last row for the whole table. NaN for a category, and where there is no cell."""
+        sums = self._sums + np.where(2 * self._wild_weights > self._weights, self._excesses, 0)
         with np.errstate(invalid="ignore"):
-            return np.vstack([(self._sums / self._weights).T, self._sums.sum(1) / self._weights.sum(1)])
+            return np.vstack([(sums / self._weights).T, self._sums.sum(1) / self._weights.sum(1)])
 
     def shares(self, index: int) -> np.ndarray:
         """Of a category's levels in each cluster, and last in the whole table. All are 0 where there is no cell."""
