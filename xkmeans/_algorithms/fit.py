@@ -1,6 +1,6 @@
 """One fit, in three stages.
 
-    start    seed and descend, `n_init` times, and keep the best
+    start    seed and descend, `n_init` times, and keep the best; many clusters are grown on a sketch instead
     search   look for a better optimum nearby
     finish   descend on all rows
 
@@ -8,22 +8,27 @@ A fit that searches takes the first two on a sample of a large table. One that d
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from xkmeans._algorithms import seeding
+from xkmeans._algorithms import seeding, sketch_search
+from xkmeans._algorithms.candidates import FEW_CLUSTERS
 from xkmeans._algorithms.lloyd import Descent, Limits, descend, mean_variance, renumber, round_and_order
 from xkmeans._algorithms.numbering import matching_order
 from xkmeans._algorithms.options import Options, check_fittable
-from xkmeans._algorithms.partition import Clusters, Partition
+from xkmeans._algorithms.partition import Clusters, Partition, lexicographic_order
 from xkmeans._algorithms.passes import cost_at_nearest
+from xkmeans._algorithms.progress import Progress
 from xkmeans._algorithms.sampling import Sample
-from xkmeans._algorithms.search import Search, loosened, settle
+from xkmeans._algorithms.search import Search, budget_of, loosened
+from xkmeans._algorithms.settling import settle
+from xkmeans._core.device import HOST, to_host
 from xkmeans._data.rows import Rows
 
 _FEW_ROWS = 2000  # Below this, descending to the very end costs next to nothing.
+_LEAST_SEARCH = 25  # passes. A shorter search would add nothing to what was grown on a sketch.
 
 
 class Outcome(NamedTuple):
@@ -39,15 +44,23 @@ class Outcome(NamedTuple):
         return self.descent.reason in ("converged", "tol", "settled")
 
 
+class Start(NamedTuple):
+    """Where a search begins."""
+
+    centers: np.ndarray
+    cost: float  # on the sample
+    outcome: Outcome | None = None  # of a descent there. Without one, the cost is rough and no search follows.
+
+
 class FitContext:
     """What all fits of one table in one call share: the options, the random numbers, the sample and `tol`'s scale."""
 
     def __init__(
-        self, rows: Rows, options: Options, rng: np.random.Generator | None, tick: Callable[[int], object] | None = None
+        self, rows: Rows, options: Options, rng: np.random.Generator | None, progress: Progress | None = None
     ) -> None:
         check_fittable(rows, options.k)
         self.rows, self.options = rows, options
-        self.tick = tick  # see `Limits`
+        self.progress = progress or Progress()
         self._rng = rng
         self._sample: Sample | None = None
         self._variance: float | None = None
@@ -63,6 +76,7 @@ class FitContext:
     def sample(self) -> Sample:
         """The rows that seeding and the search work on. They are drawn when first needed."""
         if self._sample is None:
+            self.progress.begin("sampling")
             self._sample = seeding.working_sample(self.rows, self.options.k, self.rng, self._note_variance)
         return self._sample
 
@@ -72,7 +86,7 @@ class FitContext:
     def limits(self, partition: Partition) -> Limits:
         """The user's limits on a descent."""
         self._note_variance(partition)
-        return Limits(self.options.max_iter, shift=self.options.tol * (self._variance or 0.0), tick=self.tick)
+        return Limits(self.options.max_iter, shift=self.options.tol * (self._variance or 0.0), tick=self.progress.tick)
 
     def _note_variance(self, clusters: Clusters) -> None:
         """The first clusters of a call are always those of the whole table."""
@@ -82,54 +96,101 @@ class FitContext:
 
 def fit(context: FitContext, k: int, starts: Iterator[np.ndarray] | None = None) -> Outcome:
     """Find `k` clusters, no more than the options'. `starts` replaces those that the options ask for."""
-    best = start(context, k, starts or starting_centers(context, k, context.options.n_init))
     if not context.searches(k):
-        return best
-    better = search(context, best, context.options.effort)
-    outcome = finish(context, best, min(best.restarts), better)._replace(restarts=best.restarts)
+        return plain_fit(context, starts or starting_centers(context, k, context.options.n_init))
+    first, restarts = start(context, k, starts)
+    better = search(context, first, context.options.effort)
+    outcome = finish(context, first, better, restarts)
     return keep_numbers(context, outcome) if context.options.given_start else outcome
 
 
-def start(context: FitContext, k: int, starts: Iterator[np.ndarray]) -> Outcome:
-    """The best descent from any of `starts`, by its cost on all rows."""
-    rows, searches = context.rows, context.searches(k)
-    stage = context.sample.rows if searches else rows
+def plain_fit(context: FitContext, starts: Iterator[np.ndarray]) -> Outcome:
+    """The best descent on all rows from any of `starts`."""
     best = None
     costs: list[float] = []
     for centers in starts:
-        outcome = descended(context, Partition(stage, centers), loosely=searches)
-        cost = outcome.cost if stage.n == rows.n else cost_at_nearest(rows, outcome.partition.positions)
-        if cost < min(costs, default=math.inf):
+        context.progress.begin("finishing")
+        outcome = descended(context, Partition(context.rows, centers))
+        if outcome.cost < min(costs, default=math.inf):
             best = outcome
-        costs.append(cost)
+        costs.append(outcome.cost)
         del outcome  # Unless it is the best, nothing here keeps its labels alive.
     assert best is not None
     return best._replace(restarts=tuple(costs))
 
 
-def search(context: FitContext, best: Outcome, effort: float) -> np.ndarray | None:
-    """Centres that cost less on the sample than those of the best start, if any are found."""
-    if not best.is_at_rest:
+def start(context: FitContext, k: int, starts: Iterator[np.ndarray] | None) -> tuple[Start, tuple[float, ...]]:
+    """The best start on the sample; and the cost of each on all rows, unless that would take a pass for nothing."""
+    rows, sample, count = context.rows, context.sample.rows, context.options.n_init
+    grows = sketch_search.suits(rows.metric, k)
+    best = None
+    costs: list[float] = []
+    for seeds in starts or starting_centers(context, k, count, seeded=FEW_CLUSTERS if grows else k):
+        found = (grows and _grown_start(context, seeds, k)) or _descended_start(context, seeds, k)
+        is_known = found.outcome is not None and sample.n == rows.n
+        if not is_known and (count == 1 or context.options.given_start):
+            return found, ()
+        cost = found.cost if is_known else cost_at_nearest(rows, rows.kernels.positions(found.centers))
+        if cost < min(costs, default=math.inf):
+            best = found
+        costs.append(cost)
+        del found  # Unless it is the best, nothing here keeps its labels alive.
+    assert best is not None
+    return best, tuple(costs)
+
+
+def _grown_start(context: FitContext, seeds: np.ndarray, k: int) -> Start | None:
+    sample, effort = context.sample.rows, context.options.effort
+    context.progress.begin("searching")
+    grown = sketch_search.grow_on_sketch(sample, seeds, k, effort, context.rng, context.progress.reach)
+    if grown is None:
         return None
-    limits = context.limits(best.partition)
-    return Search(context.sample.rows, context.rows.n, limits, context.rng).improve(best.partition, effort)
+    if budget_of(sample, context.rows.n, k) < _LEAST_SEARCH:
+        return Start(*grown)
+    return _descended_start(context, grown.centers, k)
 
 
-def finish(context: FitContext, best: Outcome, cost_to_beat: float, better: np.ndarray | None) -> Outcome:
-    """Descend on all rows from the `better` centres. A sample can mislead, so fall back on those of the best start."""
-    rows = context.rows
+def _descended_start(context: FitContext, seeds: np.ndarray, k: int) -> Start:
+    sample = context.sample.rows
+    centers = seeds if len(seeds) == k else seeding.extended(sample, seeds, k, context.rng)
+    outcome = descended(context, Partition(sample, centers), loosely=True)
+    return Start(to_host(outcome.partition.centers), outcome.cost, outcome)
+
+
+def search(context: FitContext, first: Start, effort: float) -> np.ndarray | None:
+    """Centres that cost less on the sample than those of a start, if any are found."""
+    if first.outcome is None or not first.outcome.is_at_rest:
+        return None
+    context.progress.begin("searching")
+    partition = first.outcome.partition
+    searcher = Search(context.sample.rows, context.rows.n, context.limits(partition), context.rng)
+    return searcher.improve(partition, effort, context.progress.reach)
+
+
+def finish(context: FitContext, first: Start, better: np.ndarray | None, restarts: tuple[float, ...]) -> Outcome:
+    """Descend on all rows from the `better` centres. A sample can mislead, so fall back on the best of `restarts`."""
+    context.progress.begin("finishing")
+    rows, known = context.rows, first.outcome
+    near_cost = first.cost * float(rows.survey.weight) / float(context.sample.rows.survey.weight)
     if better is not None:
-        outcome = descended(context, Partition(rows, better), near_cost=cost_to_beat)
-        if outcome.cost < cost_to_beat:
-            return outcome
+        outcome = descended(context, _ready_to_end(rows, better), near_cost=near_cost)
+        if outcome.cost < min(restarts, default=math.inf):
+            return outcome._replace(restarts=restarts or (outcome.cost,))
         del outcome
-    partition = best.partition
-    if partition.rows.n < rows.n or best.descent.reason == "settled":
-        near_cost = cost_to_beat if best.is_at_rest else 0.0
-        return descended(context, Partition(rows, partition.centers), near_cost=near_cost)
-    if partition.rows is rows:
-        return best
-    return best._replace(partition=Partition(rows, partition.centers, rounding=True))  # It was of a copy of the table.
+    if known is None or known.partition.rows.n < rows.n or known.descent.reason == "settled":
+        near_cost *= known is None or known.is_at_rest
+        outcome = descended(context, _ready_to_end(rows, first.centers), near_cost=near_cost)
+    elif known.partition.rows is rows:
+        outcome = known
+    else:  # It was of a copy of the table.
+        outcome = known._replace(partition=Partition(rows, known.partition.centers, rounding=True))
+    return outcome._replace(restarts=restarts or (outcome.cost,))
+
+
+def _ready_to_end(rows: Rows, centers: np.ndarray) -> Partition:
+    """With the centres rounded and in order, a descent that takes no step needs no second pass."""
+    centers = HOST.put(HOST.put(centers, rows.dtype), np.float64)
+    return Partition(rows, centers[lexicographic_order(centers)])
 
 
 def keep_numbers(context: FitContext, outcome: Outcome) -> Outcome:
@@ -156,8 +217,11 @@ def descended(context: FitContext, partition: Partition, loosely: bool = False, 
     return Outcome(partition, descent, partition.cost())
 
 
-def starting_centers(context: FitContext, k: int, count: int) -> Iterator[np.ndarray]:
-    """`count` starts of the kind that `init` asks for, each made when it is wanted. Given centres are one start."""
+def starting_centers(context: FitContext, k: int, count: int, seeded: int = 0) -> Iterator[np.ndarray]:
+    """`count` starts of the kind that `init` asks for, each made when it is wanted. Given centres are one start.
+
+    k-means++ stops after `seeded` centres, if that is given.
+    """
     rows, init = context.rows, context.options.init
     if context.options.given_start:
         yield seeding.given_centers(init, rows, k)
@@ -170,4 +234,8 @@ def starting_centers(context: FitContext, k: int, count: int) -> Iterator[np.nda
         elif init == "uniform":
             yield seeding.uniform_points(rows, k, context.rng)
         else:
-            yield seeding.greedy_centers(context.sample.rows, k, context.rng)
+            sample = context.sample.rows
+            context.progress.begin("seeding")
+            if 0 < seeded < k:
+                sample = seeding.pilot_sample(sample, seeded, context.rng)
+            yield seeding.greedy_centers(sample, seeded or k, context.rng)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xkmeans._algorithms import seeding
-from xkmeans._algorithms.fit import FitContext, Outcome, descended, finish, fit, search, starting_centers
+from xkmeans._algorithms.fit import FitContext, Outcome, descended, finish, fit, search, start, starting_centers
 from xkmeans._algorithms.partition import Partition
 from xkmeans._core.device import to_host
 
@@ -16,11 +16,9 @@ def grow(context: FitContext, earlier: Outcome, k: int) -> Outcome:
     """A fit of `k` clusters from an outcome with fewer, and never at a higher cost than it."""
     rows, kept = context.rows, to_host(earlier.partition.centers)
     starts = _starts(context, kept, k)
-    if context.searches(k) and context.sample.rows.n < rows.n and context.options.n_init == 1:
-        # With no starts to choose between, none needs its cost on all rows.
-        first = descended(context, Partition(context.sample.rows, next(starts)), loosely=True)
-        better = search(context, first, context.options.effort * _EFFORT_SHARE)
-        outcome = finish(context, first, earlier.cost, better)
+    if context.searches(k):
+        first, restarts = start(context, k, starts)
+        outcome = finish(context, first, search(context, first, context.options.effort * _EFFORT_SHARE), restarts)
     else:
         outcome = fit(context, k, starts)
     if outcome.cost <= earlier.cost or not rows.metric.descends:

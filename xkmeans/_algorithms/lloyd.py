@@ -15,7 +15,7 @@ import numpy as np
 from xkmeans._algorithms import passes
 from xkmeans._algorithms.centers import best_centers
 from xkmeans._algorithms.partition import Clusters, Partition
-from xkmeans._core.device import Array, to_host
+from xkmeans._core.device import Array, device_of, to_host
 from xkmeans._core.exact_sums import Total
 from xkmeans._kernels.lloyd_step import means, shift_weights, with_momentum
 from xkmeans._kernels.records import ClusterSums, StepPlan
@@ -48,6 +48,7 @@ class Limits(NamedTuple):
     shift: float = 0.0  # A total squared shift of the centres up to this ends it.
     gain: float = 0.0  # So does an update that saves less cost than this.
     momentum: float = 0.0  # The most of its last move that a centre makes again. The cost may then rise.
+    spares_last_step: bool = False  # whether the update that meets one of those limits is left undone
     tick: Callable[[int], object] | None = None  # Told of each iteration, with the number of rows that moved.
 
 
@@ -60,7 +61,7 @@ class _Update(NamedTuple):
 
 
 def _stop_reason(update: _Update, limits: Limits) -> StopReason | None:
-    """The stopping rule. The step that it is told of is still taken. `_clear_steps` must pause wherever it can act."""
+    """The stopping rule. `_clear_steps` must pause wherever it can act."""
     if update.shift <= limits.shift:
         return "tol"
     if abs(update.gain) < limits.gain:
@@ -120,6 +121,8 @@ class _Stepper:
         partition, limits = self.partition, self.limits
         update = _measured_update(partition, limits, self._noise)
         self.reason = _stop_reason(update, limits)
+        if self.reason and limits.spares_last_step and update.shift:
+            return
         centers = update.centers
         if not self.reason:
             centers = with_momentum(centers, self._last_update, limits.momentum, len(self.gains))
@@ -203,10 +206,15 @@ def round_and_order(partition: Partition, limits: Limits, descent: Descent, orde
     centers = partition.rounded(partition.centers)
     if ordered and partition.empty:
         centers = _with_spares_last(partition, centers)
+    unsorted = centers
     if ordered:
         centers = partition.sort_by(centers)
-    if centers is not partition.centers:
+    if centers is not unsorted or not _are_equal(centers, partition.centers):
         _reassign(partition, centers, limits, descent, ordered)
+
+
+def _are_equal(some: Array, others: Array) -> bool:
+    return some is others or bool(device_of(some).xp.all(some == others))
 
 
 def renumber(partition: Partition, order: np.ndarray, limits: Limits, descent: Descent) -> None:

@@ -137,15 +137,8 @@ class Partition(Clusters):
 
     def sort_by(self, centers: Array) -> Array:
         """Renumber the clusters so that `centers`, their next ones, are in lexicographic order; returns those."""
-        values = to_host(centers)
-        firsts = values[:, 0]
-        if (firsts[:-1] < firsts[1:]).all():
-            return centers
-        order = firsts.argsort(kind="stable")
-        ordered = firsts[order]
-        if (ordered[:-1] == ordered[1:]).any():
-            order = np.lexsort(values.T[::-1])
-        return self.renumber(order, centers)
+        order = lexicographic_order(to_host(centers))
+        return centers if (order[:-1] < order[1:]).all() else self.renumber(order, centers)
 
     def renumber(self, order: np.ndarray, centers: Array) -> Array:
         """Let cluster `order[j]` be called j. Returns `centers` in that order, for the `move_to` that must follow."""
@@ -189,6 +182,13 @@ class Partition(Clusters):
             self._place(self.device.put(centers))
             if self.empty and not to_host(self.weights)[vacant].any():
                 raise ChangedInputError("no row went to a centre that was put on one")
+
+
+def lexicographic_order(values: np.ndarray) -> np.ndarray:
+    """Of the rows of a matrix. As keys, their bytes sort in one go: big-endian, and with the sign's effect undone."""
+    bits = (values + 0.0).view(np.int64)
+    keys = (bits ^ (bits >> 63 | np.int64(-1 << 63))).astype(">i8", order="C")
+    return keys.view(f"V{keys.itemsize * keys.shape[1]}")[:, 0].argsort(kind="stable")
 
 
 def _positions(rows: Rows, centers: Array) -> Array:

@@ -63,8 +63,8 @@ def sample_by_weight(rows: Rows, size: int, k: int, rng: np.random.Generator) ->
     return _gathered(rows, rows.map(_draw_unlabelled, chances), k)
 
 
-def sample_by_importance(partition: Partition, size: int, rng: np.random.Generator) -> Sample:
-    """About `size` rows: half by their cost, a quarter by weight, and a quarter evenly from the clusters.
+def sample_by_importance(partition: Partition, size: int, k: int, rng: np.random.Generator) -> Sample:
+    """About `size` rows for `k` centres: half by their cost, a quarter by weight, and a quarter evenly from the clusters.
 
     A few far rows carry a large share of the cost, so they are kept, however large the table.
     """
@@ -72,7 +72,7 @@ def sample_by_importance(partition: Partition, size: int, rng: np.random.Generat
     shares = 1 / weights.sum() + 1 / (partition.k * np.maximum(weights, _LEAST_WEIGHT))
     by_cost = size / 2 / cost if cost else 0.0
     chances = _Chances(int(rng.integers(_KEYS)), size / 4 * shares, by_cost, partition.positions)
-    return _gathered(partition.rows, partition.states.map(_draw, chances), partition.k)
+    return _gathered(partition.rows, partition.states.map(_draw, chances), k)
 
 
 def _gathered(rows: Rows, drawn: list[tuple[np.ndarray, np.ndarray]], k: int) -> Sample:

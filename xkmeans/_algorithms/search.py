@@ -10,6 +10,7 @@ cost, and none is derived: `python -m bench quality` shows what a change does to
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,12 +25,9 @@ from xkmeans._data.memory import MemoryRows
 _ROUGH = 3e-3  # for one whose centres will be moved again
 _FINE = 3e-4  # for one whose cost will be compared
 _WORTHWHILE = 1e-4  # Likewise for a round of Hartigan's moves. A breath must save this share to count as a success.
-_SETTLED_SHARE, _SETTLED_SHARE_IF_CROWDED = 10, 50  # The last descent goes on until it gains `tol` over this.
-_MOMENTUM = 0.8  # With more, the centres overshoot.
 
 _PASS_OVERHEAD = 5e6  # what a pass costs besides its arithmetic, in multiply-adds
 _TABLE_PASSES = 5  # The search may cost as much as this many passes over the whole table.
-_CROWDED_PASSES = 240  # at least, over the sample of a crowded table
 _DESCENT_PASSES = 2  # what a descent is charged beyond its steps: its first assignment, and the rows' costs
 _PROPOSAL_PASSES, _MOVE_PASSES = 2, 3  # likewise for finding Hartigan's moves, and for making them
 _HARTIGAN_ROUNDS = 4  # Later ones move few rows.
@@ -47,11 +45,6 @@ _SPLIT_OLD, _SPLIT_NEW = 0.7, 0.3  # A new centre starts this near the old one, 
 _ROUNDING = 1e-12  # A cost lower by no more than this share is the same optimum.
 
 
-def _is_crowded(k: int, d: int) -> bool:
-    """Whether many centres share few columns. Then their placing decides the cost, and pruning makes passes cheap."""
-    return k >= 32 and d <= 16
-
-
 def _passes_for_best_optimum(k: int, is_whole_table: bool) -> float:
     """How many passes to spend on finding the very best optimum, where they cost only their overhead.
 
@@ -63,34 +56,19 @@ def _passes_for_best_optimum(k: int, is_whole_table: bool) -> float:
     return min(growing, falling)
 
 
-def _budget(sample: MemoryRows, table_rows: int, k: int) -> float:
+def budget_of(sample: MemoryRows, table_rows: int, k: int) -> float:
     """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost."""
     per_row = (k + 16) * (sample.d + 3) + 200  # multiply-adds: scoring, with what loading and ranking a row add
     one_pass = sample.n * per_row + _PASS_OVERHEAD
     overhead_share = _PASS_OVERHEAD / one_pass
     passes = _TABLE_PASSES * table_rows * per_row / one_pass
     passes += _passes_for_best_optimum(k, sample.n == table_rows) * overhead_share**2
-    if sample.n < table_rows and _is_crowded(k, sample.d):
-        return max(passes, _CROWDED_PASSES)
     return passes
 
 
 def loosened(limits: Limits, cost: float, k: int, share: float = _ROUGH) -> Limits:
     """Limits for a descent that further search will follow: it stops when a step saves little of `cost`."""
     return limits._replace(gain=share * cost / math.sqrt(k))
-
-
-def settle(partition: Partition, limits: Limits, cost: float, tol: float) -> Limits:
-    """Bring centres found on a sample close to rest on all rows. Returns the limits for the last descent.
-
-    What is left is a slow creep, which momentum covers in a fraction of the passes.
-    """
-    rows = partition.rows
-    divisor = _SETTLED_SHARE_IF_CROWDED if _is_crowded(partition.k, rows.d) else _SETTLED_SHARE
-    limits = limits._replace(gain=cost * min(tol / divisor, _WORTHWHILE))
-    if rows.n * partition.k * rows.d > _PASS_OVERHEAD:
-        descend(partition, limits._replace(momentum=_MOMENTUM))
-    return limits
 
 
 class Search:
@@ -104,25 +82,30 @@ class Search:
         self._polishes = rows.n == table_rows and rows.metric.is_euclidean and not rows.metric.gaps
         self._polished_by_cost: dict[float, Neighbours] = {}
 
-    def improve(self, partition: Partition, effort: float) -> np.ndarray | None:
-        """Centres of lower cost than the partition's, if any are found. The partition is left as it is."""
+    def improve(self, partition: Partition, effort: float, done: Callable[[float], None]) -> np.ndarray | None:
+        """Centres of lower cost than the partition's, if any are found. The partition is left as it is.
+
+        `done` is told the share of the budget that is spent.
+        """
         k = partition.k
         given = Neighbours(self.rows, partition)
-        budget = effort * _budget(self.rows, self.table_rows, k)
+        budget = effort * budget_of(self.rows, self.table_rows, k)
         patience = _PATIENCE * effort if self.rows.n < self.table_rows else math.inf
         if not self._polishes:
-            best = self._breathe_for(given, budget, patience)
+            best = self._breathe_for(given, budget, patience, done)
         elif k <= _FEW_CLUSTERS:
             first = self._polished(partition.copy(), given)
             self._polished_by_cost[given.cost] = first
-            best = self._breathe_for(first, budget, patience)
+            best = self._breathe_for(first, budget, patience, done)
         else:
             polishing = (_PROPOSAL_PASSES + _MOVE_PASSES) * _HARTIGAN_ROUNDS
-            best = self._breathe_for(given, budget - polishing, patience)
+            best = self._breathe_for(given, budget - polishing, patience, done)
             best = self._polished(Partition(self.rows, best.centers) if self.spent else partition.copy(), best)
         return best.centers if best.cost < given.cost * (1 - _ROUNDING) else None
 
-    def _breathe_for(self, first: Neighbours, budget: float, patience: float) -> Neighbours:
+    def _breathe_for(
+        self, first: Neighbours, budget: float, patience: float, done: Callable[[float], None]
+    ) -> Neighbours:
         """The best optimum that breaths from `first` find, before the budget or the patience runs out."""
         k = len(first.centers)
         self._polished_by_cost[first.cost] = first
@@ -131,6 +114,7 @@ class Search:
         wandering = False
         failures = 0
         while self.spent < budget and failures < patience and depth > 0 and best.cost > 0:
+            done(self.spent / budget)
             found = self._breathe(here, depth, wandering)
             if found is not None and found.cost <= best.cost * (1 - _WORTHWHILE):
                 failures = 0

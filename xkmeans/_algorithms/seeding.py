@@ -26,7 +26,8 @@ _SAMPLE_ROWS = 8192
 _SAMPLE_CELLS = 1 << 23  # in those rows at most, as the sample is outside the memory budget
 _LEAST_ROWS_PER_CLUSTER, _MOST_ROWS_PER_CLUSTER = 100, 400
 _SMALL_SHARE = 10
-_PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by need only be rough.
+_PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by need only be rough,
+_PILOT_ROWS, _MOST_CELLS = 2048, 32  # and have so many clusters at most.
 # A pool for random rows has so many that it holds k distinct ones, unless the table is mostly repeats.
 _POOL_ROWS_PER_CLUSTER, _POOL_ROWS = 4, 256
 
@@ -54,12 +55,19 @@ def working_sample(
     size = size or sample_size(rows.n, rows.d, k)
     if rows.n <= 2 * size:  # Drawing would take longer than it saves.
         return Sample.whole(rows, k)
-    pilot = sample_by_weight(rows, max(size // _PILOT_SHARE, _POOL_ROWS), k, rng).rows
-    seeds = greedy_seeds(pilot, min(k, pilot.n), rng, _PILOT_TRIALS)
+    cells = min(k, _MOST_CELLS)
+    pilot = sample_by_weight(rows, max(min(size // _PILOT_SHARE, _PILOT_ROWS), _POOL_ROWS), cells, rng).rows
+    seeds = greedy_seeds(pilot, min(cells, pilot.n), rng, _PILOT_TRIALS)
     rough = Partition(rows, centers_at(pilot, seeds))
     if look:
         look(rough)
-    return sample_by_importance(rough, size, rng)
+    return sample_by_importance(rough, size, k, rng)
+
+
+def pilot_sample(rows: MemoryRows, k: int, rng: np.random.Generator) -> MemoryRows:
+    """Enough rows for `k` rough centres, which need not find the small groups."""
+    size = _LEAST_ROWS_PER_CLUSTER * k // 2
+    return rows if rows.n <= 2 * size else sample_by_weight(rows, size, k, rng).rows
 
 
 def greedy_centers(rows: MemoryRows, k: int, rng: np.random.Generator) -> np.ndarray:

@@ -23,8 +23,9 @@ from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.scouting import FIRST_KS, scout
 from xkmeans._algorithms.silhouettes import silhouettes
 from xkmeans._algorithms.stability import rows_to_resample
-from xkmeans._api.fitting import complaint, progress_bar, result_of
+from xkmeans._api.fitting import complaint, result_of
 from xkmeans._api.kmeans import kmeans
+from xkmeans._api.progress_bar import progress_bar
 from xkmeans._api.result import Clustering, ConvergenceWarning
 from xkmeans._core.checks import Seed, as_generator, check_count, check_options, keywords_of
 from xkmeans._core.device import to_host
@@ -164,11 +165,11 @@ def choose_k(
     with open_rows(X, measure, engine, widest.comparisons * len(wanted) / 2, weights=sample_weight) as rows:
         check_fittable(rows, wanted[0])
         context = FitContext(rows, Options(min(wanted[-1], rows.n), **options), as_generator(random_state))
-        with progress_bar(widest.progress) as context.tick:
+        with progress_bar(widest.progress) as context.progress:
             further, most = scout(context.sample.rows, context.rng) if ks is None else ([], 0)
             if further:  # They need a larger sample.
                 wanted += further
-                context = FitContext(rows, Options(wanted[-1], **options), context.rng, context.tick)
+                context = FitContext(rows, Options(wanted[-1], **options), context.rng, context.progress)
             judge = _Judge(context)
             choice = _recommend(context, judge, _fit_each(context, judge, wanted, most), wanted[-1])
     if message := complaint(choice.best):

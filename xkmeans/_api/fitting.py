@@ -1,7 +1,5 @@
-"""Between the public functions and `fit`: the progress bar, the result, and what to warn of."""
+"""Between the public functions and `fit`: the result, and what to warn of."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +7,7 @@ import numpy as np
 from xkmeans._algorithms.fit import FitContext, Outcome, fit
 from xkmeans._algorithms.options import Options
 from xkmeans._algorithms.seeding import EarlierFit
+from xkmeans._api.progress_bar import progress_bar
 from xkmeans._api.result import Clustering
 from xkmeans._core.device import to_host
 from xkmeans._core.option_names import option_name, option_set_to
@@ -28,7 +27,7 @@ def as_start(init: Any) -> Any:
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator | None) -> Clustering:
     """Cluster an opened table. Callers report on `stop_reason`; see `complaint`."""
     context = FitContext(rows, options, rng)
-    with progress_bar(options.progress) as context.tick:
+    with progress_bar(options.progress) as context.progress:
         return result_of(fit(context, options.k))
 
 
@@ -67,23 +66,3 @@ def complaint(result: Clustering) -> str | None:
             f"Possibly due to duplicate points in X: it has only {found} distinct rows of positive weight."
         )
     return None
-
-
-@contextmanager
-def progress_bar(shown: bool) -> Iterator[Callable[[int], object] | None]:
-    """A bar on standard error, as the function to call after each iteration with the number of rows that moved."""
-    if not shown:
-        yield None
-        return
-    from tqdm import tqdm
-
-    class Bar(tqdm):
-        monitor_interval = 0  # tqdm's watcher thread would outlive the fit.
-
-    with Bar(desc="k-means", unit=" iterations") as bar:
-
-        def tick(moved: int) -> None:
-            bar.set_postfix_str(f"{moved:,} rows moved", refresh=False)
-            bar.update()
-
-        yield tick

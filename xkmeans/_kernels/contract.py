@@ -17,6 +17,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
+from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, Visit
 
 
 class Kernels(Protocol):
@@ -84,6 +85,18 @@ class Kernels(Protocol):
 
     def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
         """For each cluster and column, sum up the cells below its pivot and those above it."""
+
+    def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
+        """The rows as they are compared, less `origin`, times `scale`, and rounded. None may exceed its RADIUS."""
+
+    def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:
+        """Compare some rows with their candidates, and update `facts`. Returns the places of those that move."""
+
+    def transfer(self, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
+        """Add to the sums of some clusters, and round their means anew. `centers` has their new weights already."""
+
+    def sort_by_label(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The stable order of int32 labels on the host, and the k + 1 edges of their runs in it."""
 
     def close(self) -> None:
         """Release threads and scratch memory."""

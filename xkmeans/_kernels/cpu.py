@@ -19,6 +19,7 @@ from xkmeans._kernels.numba.variants import FIT, PAIRS, CpuVariant
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
+from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, Visit
 from xkmeans._kernels.urgency import Urgency
 
 
@@ -89,6 +90,18 @@ class CpuKernels:
 
     def distance_sums(self, block: Block, others: Array, weights: Array, edges: list[int]) -> Array:
         return self._set_for(block, PAIRS).distance_sums(block, others, weights, edges)
+
+    def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
+        return self._set_for(block).sketch(block, origin, scale)
+
+    def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:
+        return self._last.visit(sketch, centers, visit, facts)
+
+    def sort_by_label(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._last.sort_by_label(labels, k)
+
+    def transfer(self, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
+        self._last.transfer(sketch, centers, transfers)
 
     def positions(self, centers: Array) -> Array:
         return self.metric.positions(np.ascontiguousarray(HOST.put(centers), np.float64), np)

@@ -16,10 +16,12 @@ from xkmeans._kernels.array_api.moves import Transfer
 from xkmeans._kernels.array_api.nearest import Scanner, reference_costs
 from xkmeans._kernels.array_api.pivots import pivot_stats
 from xkmeans._kernels.array_api.seeds import pick_seeds
+from xkmeans._kernels.array_api.sketch import sketch_of, sort_by_label, transfer, visit_rows
 from xkmeans._kernels.lloyd_step import assign_rows, lloyd_step
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import HASHES, PoissonSample, row_hash
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
+from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, Visit
 
 _TRUSTED_SHARE = 2.0**-16  # An expanded cost below this share of the norms has lost too many digits.
 _HASH_TEMPORARIES = 10  # for each row that may be drawn
@@ -157,6 +159,18 @@ class ArrayApiKernels:
 
     def pivot_stats(self, block: Block, labels: Array, pivots: Pivots) -> PivotStats:
         return pivot_stats(block, labels, pivots, self.metric)
+
+    def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
+        return sketch_of(block, origin, scale)
+
+    def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:
+        return visit_rows(self.compute_device, sketch, centers, visit, facts)
+
+    def sort_by_label(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        return sort_by_label(labels, k)
+
+    def transfer(self, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
+        transfer(self.compute_device, sketch, centers, transfers)
 
     def _cost_slabs(self, block: Block, centers: Array) -> Iterator[tuple[slice, Array]]:
         """The float64 cost of every row at every centre, some rows at a time."""

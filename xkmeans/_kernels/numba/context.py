@@ -110,7 +110,7 @@ class CpuContext:
     def scratch(self, threads: int, k: int, d: int) -> tuple[TileScratch, ThreadLocals]:
         """Scratch memory for at least that many threads and centres."""
         had_threads, had_k, had_d = self._scratch_sizes
-        if self._scratch is None or had_threads < threads or had_k < k or had_d != d:
+        if self._scratch is None or had_threads < threads or had_k < k or had_d < d:
             threads, k = max(threads, had_threads), max(k, had_k)
             self._scratch_sizes = threads, k, d
             self._scratch = TileScratch.of(threads, k, d), ThreadLocals.of(threads, k)

@@ -28,6 +28,7 @@ from xkmeans._kernels.numba.records import (
     PackedCenters,
 )
 from xkmeans._kernels.numba.seeds import pick_seeds
+from xkmeans._kernels.numba.sketch import round_rows, sort_by_label, transfer, visit_rows
 from xkmeans._kernels.numba.steps import PACKING_WORK, Stepper
 from xkmeans._kernels.numba.tactics import first_form, plain_tactics
 from xkmeans._kernels.numba.target import TILE
@@ -45,6 +46,7 @@ from xkmeans._kernels.records import (
     StepsTaken,
 )
 from xkmeans._kernels.screen import Screen
+from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, Visit
 
 _NO_ROWS = np.empty(0, np.int64)
 _NO_DIGITS = np.empty((0, 0), np.int64)
@@ -211,6 +213,34 @@ class NumbaKernels(ArrayApiKernels):
             return PivotStats(tables[thread].swapaxes(0, 1)[:, :, :d], weights[thread, :k], listed)
 
         return add_pivot_stats([found_by(thread) for thread in range(share.threads)], p)
+
+    def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
+        view = self.context.view(block)
+        sketch = Sketch(np.empty((block.n, round_up(block.d, 2)), np.int16), np.empty(block.n, np.int32))
+        share = self.pool.share(block.n, CHUNK, _TERM_WORK * sketch.cells.size)
+        self.pool.run(view.compiled[round_rows], share, view.table, np.pad(origin, (0, TILE)), scale, sketch)
+        return sketch
+
+    def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:
+        count, width = len(visit.rows), sketch.cells.shape[1]
+        moves = np.empty(count, np.bool_)
+        listed = len(visit.candidates.entries) // len(centers.weights)
+        share = self.pool.share(count, _COSTS_PER_CLAIM, count * self.context.scan_work(listed, width))
+        scratches, _ = self.context.scratch(share.threads, 1, width)
+        self.pool.run(self._compiled[visit_rows], share, sketch, centers, visit, scratches, facts, moves)
+        return moves.nonzero()[0]
+
+    def sort_by_label(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        order, edges = np.empty(len(labels), np.int64), np.zeros(k + 2, np.int64)
+        self._compiled[sort_by_label](None, labels, order, edges)
+        return order, edges[:-1]
+
+    def transfer(self, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
+        clusters, width = len(transfers.clusters), sketch.cells.shape[1]
+        work = (len(transfers.rows) + clusters) * (_TERM_WORK * width + _COST_WORK)
+        self.pool.run(
+            self._compiled[transfer], self.pool.share(clusters, CENTERS_PER_CLAIM, work), sketch, centers, transfers
+        )
 
     def _stepper_for(self, block: Block, state: AssignmentState, sums: ClusterSums) -> Stepper:
         if self.stepper is None or not self.stepper.serves(block, state, sums):

@@ -93,6 +93,30 @@ class Prefetcher:
             prefetch(self.lines[place])
 
 
+def accumulate(
+    tile: Memory,
+    centers: Memory,
+    columns: Iterator[Value],
+    labels: list[Value],
+    add: Callable[..., Value],
+    prefetcher: Prefetcher | None,
+) -> Scores:
+    """The one inner loop: fold `add(total, rows, center)` over the columns, in registers."""
+    starts = [centers + label.to(I64) * centers.shape[1] for label in labels]
+    zeros = constant(0, tile.dtype, LANES)
+    totals = {(place, part): Variable(zeros) for place in range(len(labels)) for part in PARTS}
+    for column in columns:
+        if prefetcher:
+            prefetcher.fetch_one()
+        rows = {part: tile.load(column * TILE + part, LANES) for part in PARTS}
+        for place, start in enumerate(starts):
+            center = start[column]
+            added = {part: add(totals[place, part].value, rows[part], center) for part in PARTS}
+            for part, total in added.items():
+                totals[place, part].value = pinned(total)
+    return [PartScores(place, part, total.value) for (place, part), total in totals.items()]
+
+
 class TileScorer:
     """Each form of the score, for the tile in `scratch` and a group of centres."""
 
@@ -146,20 +170,7 @@ class TileScorer:
     def _accumulate(
         self, tile: Memory, centers: Memory, columns: Iterator[Value], labels: list[Value], add: Callable[..., Value]
     ) -> Scores:
-        """The one inner loop: fold `add(total, rows, center)` over the columns, in registers."""
-        starts = [centers + label.to(I64) * centers.shape[1] for label in labels]
-        zeros = constant(0, tile.dtype, LANES)
-        totals = {(place, part): Variable(zeros) for place in range(len(labels)) for part in PARTS}
-        for column in columns:
-            if self.prefetcher:
-                self.prefetcher.fetch_one()
-            rows = {part: tile.load(column * TILE + part, LANES) for part in PARTS}
-            for place, start in enumerate(starts):
-                center = start[column]
-                added = {part: add(totals[place, part].value, rows[part], center) for part in PARTS}
-                for part, total in added.items():
-                    totals[place, part].value = pinned(total)
-        return [PartScores(place, part, total.value) for (place, part), total in totals.items()]
+        return accumulate(tile, centers, columns, labels, add, self.prefetcher)
 
     def _direct(self, labels: list[Value]) -> Scores:
         def add(total: Value, rows: Value, center: Value) -> Value:

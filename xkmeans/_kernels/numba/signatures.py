@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from numba import from_dtype, typeof
-from numba.types import Array, NamedTuple, Tuple, boolean, float32, float64, int32, int64, uint32
+from numba.types import Array, NamedTuple, Tuple, boolean, float32, float64, int16, int32, int64, uint32
 
-from xkmeans._kernels.numba import centers, descent, jobs, moves, pairs, passes, pivots, seeds, sweep, vectors
+from xkmeans._kernels.numba import centers, descent, jobs, moves, pairs, passes, pivots, seeds, sketch, sweep, vectors
 from xkmeans._kernels.numba.compiling import MetricTag
 from xkmeans._kernels.numba.records import (
     NO_BEST_TWO,
@@ -27,6 +27,7 @@ from xkmeans._kernels.numba.updates import Centers
 from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, CpuVariant
 from xkmeans._kernels.records import Offers
 from xkmeans._kernels.screen import Screen, Slack
+from xkmeans._kernels.sketch import Candidates, RowFacts, Sketch, SketchCenters, Transfers, Visit
 
 Signatures = dict[Any, tuple[Any, ...]]
 
@@ -40,6 +41,8 @@ _TACTICS = from_dtype(TACTICS)[::1]
 _BOUNDS, _SUMS, _CACHE = typeof(NO_BOUNDS), typeof(NO_SUMS), typeof(NO_BEST_TWO)
 _SCRATCH, _LOCALS = typeof(TileScratch.of(1, 1, 1)), typeof(ThreadLocals.of(1, 1))
 _PACKED = typeof(PackedCenters.of(Screen(1.0, np.zeros(1), False, Slack(0, 0, 0)), 1, 1))
+_SKETCH = NamedTuple((int16[:, ::1], _LABELS), Sketch)
+_SKETCH_CENTERS = typeof(SketchCenters.empty(2, 2))
 
 
 def signatures_of(variant: CpuVariant) -> Signatures:
@@ -69,6 +72,8 @@ def _for_table(tag: MetricTag, table: Any, variant: CpuVariant) -> Signatures:
     if variant.p != 2 and not variant.gaps:
         cubes, tables = float64[:, :, ::1], float64[:, :, :, ::1]
         found[pivots.weigh] = table, _LABELS, cubes, _VECTOR, tables, _MATRIX, cubes, int64[:, ::1]
+    if variant.p == 2 and not variant.gaps:
+        found[sketch.round_rows] = table, _VECTOR, float64, _SKETCH
     word = from_dtype(np.dtype(f"u{np.dtype(variant.dtype).itemsize}"))
     return _threaded(tag, found) | _threaded(_ANY_METRIC, {passes.find_extent: (word[::1], word, word[:, ::1])})
 
@@ -82,7 +87,12 @@ def _for_metric(tag: MetricTag) -> Signatures:
 
 
 def _for_all() -> Signatures:
+    floats, candidates = float32[::1], NamedTuple((_INDICES, _LABELS), Candidates)
+    visit = NamedTuple((_INDICES, _LABELS, candidates, floats, floats), Visit)
+    facts = NamedTuple((_LABELS, floats, _LABELS, floats), RowFacts)
     threaded = {
+        sketch.visit_rows: (_SKETCH, _SKETCH_CENTERS, visit, _SCRATCH, facts, boolean[::1]),
+        sketch.transfer: (_SKETCH, _SKETCH_CENTERS, NamedTuple((_LABELS, _INDICES, _INDICES, _VECTOR), Transfers)),
         moves.gather: (int64, _LOCALS, _SUMS, _MATRIX),
         vectors.add_digits: (_VECTOR, _VECTOR, _DIGITS),
         vectors.draw: (int64, float64, _VECTOR, _LABELS, _VECTOR, _VECTOR, boolean[::1]),
@@ -95,6 +105,7 @@ def _for_all() -> Signatures:
     plan = *job_and_calls, progress, _TACTICS, request, workload
     arrays = typeof(Centers(*[NO_CENTERS] * len(Centers._fields))), _SUMS, _BOUNDS, _VECTOR, _CACHE
     return _threaded(_ANY_METRIC, threaded) | {
+        sketch.sort_by_label: (_ANY_METRIC, _LABELS, _INDICES, _INDICES),
         passes.list_flags: (_ANY_METRIC, uint32[:, ::1], _LABELS, _INDICES),
         seeds.pick_seeds: (_ANY_METRIC, offers, _VECTOR, _VECTOR, int64, _INDICES),
         descent.take_steps: (_ANY_METRIC, *plan, *arrays, boolean, _LOCALS, _MATRIX),

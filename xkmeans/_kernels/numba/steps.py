@@ -9,7 +9,7 @@ from xkmeans._kernels.numba import centers, descent, jobs, moves, sweep
 from xkmeans._kernels.numba.context import CpuContext
 from xkmeans._kernels.numba.descent import Request, Workload
 from xkmeans._kernels.numba.records import NO_BEST_TWO, NO_CENTER_DISTANCES, NO_CENTERS, BestTwoCache, Bounds
-from xkmeans._kernels.numba.tactics import first_form, plain_tactics, scattering_of
+from xkmeans._kernels.numba.tactics import first_form, forecast_queues, plain_tactics, scattering_of
 from xkmeans._kernels.numba.target import TILE
 from xkmeans._kernels.numba.updates import Centers
 from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken
@@ -18,6 +18,7 @@ _LOG_ENTRIES = 32  # Steps between two returns to Python, at most. Few descents 
 # In multiply-adds, or their like in time.
 PACKING_WORK = 32  # for each cell of the centres
 _ADDING_WORK = 32  # for each cell of a thread's sums, which comes from another core's cache
+_WORTH_A_FORECAST = 5e7  # a pass; the forecast takes about a twentieth of that
 _DRIFT_COLUMNS = 8  # The drift between two centres takes as long as scoring this many columns.
 
 
@@ -65,6 +66,8 @@ class Stepper:
             sums.gains.append(gain)
             sums.moved += int(moved)
         self._note_pass(positions)
+        if self.tactics["passes"][0] == 1 and self.workload.sweep > _WORTH_A_FORECAST:
+            forecast_queues(self.tactics[0], self.view.block, positions, self.state.labels, self.workload.threads)
 
     def descend(self, start: StepsTaken, plan: StepPlan) -> StepsTaken:
         """`Kernels.descend`."""

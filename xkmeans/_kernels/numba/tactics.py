@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.compiling import called
 from xkmeans._kernels.numba.records import (
@@ -52,6 +53,8 @@ _SCATTERED_TERMS = 64  # A cell that is alone in its cache line takes as long to
 _LEAST_QUEUED_CENTERS = 12  # A list of nearby centres costs as much as scoring this many.
 _ALWAYS_QUEUED_COLUMNS = 8  # In so few, lists pay as soon as the centres have spread out.
 _LONG_LISTS, _FULL_LISTS = 0.75, 0.95  # shares of the centres
+_FORECAST_ROWS, _FORECAST_CENTERS = 24, 48
+_LISTED_RADII = 2.2  # A tile lists the centres within twice its furthest row's distance.
 _MANY_SCANNED = 0.25  # share of the rows
 _RETRY_SOON, _RETRY_LATE = 4, 16  # Queues that failed are tried again after this many times the passes so far.
 
@@ -77,6 +80,22 @@ def plain_tactics(form: int, scattering: float = 0.0) -> np.ndarray:
     tactics["scattering"] = scattering
     tactics["scanned_share"] = 1.0
     return tactics
+
+
+def forecast_queues(tactics: Any, block: Block, centers: np.ndarray, labels: np.ndarray, threads: int) -> None:
+    """After the first pass, put queues off if a few rows show that their lists would be long, or their tiles empty."""
+    k, d = centers.shape
+    if d <= _FEW_COLUMNS or tactics["queue_from"]:
+        return
+    rows = np.arange(0, block.n, block.n // _FORECAST_ROWS + 1)
+    own, others = centers[labels[rows]], centers[:: k // _FORECAST_CENTERS + 1]
+    radii = np.square(block.compared_tile(rows) - own).sum(1, keepdims=True)
+    own, others = own - others[0], others - others[0]
+    apart = np.vecdot(own, own)[:, None] + np.vecdot(others, others) - 2 * np.vecdot(own[:, None], others)
+    listed = np.mean(apart < _LISTED_RADII**2 * radii)
+    spare_lanes = threads * TILE / 2 * k / block.n  # for each row: every thread ends every queue with half a tile
+    if listed * (1 + spare_lanes) > _LONG_LISTS:
+        tactics["queue_from"] = _RETRY_LATE
 
 
 def scattering_of(X: np.ndarray, term_work: int) -> float:

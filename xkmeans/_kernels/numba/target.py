@@ -16,6 +16,7 @@ from xkmeans._kernels.numba.simd import (
     builder,
     call_named,
     constant,
+    shuffle,
     steps,
     vector,
     when,
@@ -63,7 +64,10 @@ _SHORT_TABLE = 257 if AVX512 else 0
 
 
 def pair_dot(total: Value, left: Value, right: Value) -> Value:
-    """Add to each int32 lane the dot product of the two int16 pairs in that lane. It needs AVX2."""
+    """Add to each int32 lane the dot product of the two int16 pairs in that lane."""
+    if not AVX2:  # LLVM turns this into SSE's one instruction, or NEON's widening multiplications.
+        wide = left.view(I16).to(I32) * right.splat(LANES).view(I16).to(I32)
+        return total + shuffle(wide, None, range(0, 2 * LANES, 2)) + shuffle(wide, None, range(1, 2 * LANES, 2))
     name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
     products = call_named(name, ir.VectorType(I32, LANES), left.view(I16).code, right.splat(LANES).view(I16).code)
     return total + products  # LLVM merges the two into one instruction where there is VNNI.

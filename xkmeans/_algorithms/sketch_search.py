@@ -1,0 +1,77 @@
+"""The start of a fit with many clusters. It works on a sketch, where a row meets only a few dozen centres.
+
+    grow      double the clusters, by splitting the costliest, until there are k
+    breathe   split some more, let the rows move, and drop as many of the least useful; ever fewer
+    rest      let the rows move
+
+A pass takes about the same time whatever k is. The constants trade time against cost, and none is derived.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from xkmeans._algorithms.candidates import FEW_CLUSTERS, Lister
+from xkmeans._algorithms.sketch_partition import SketchPartition
+from xkmeans._core.metrics import Metric
+from xkmeans._data.memory import MemoryRows
+
+_FIRST_DEPTH = 0.25  # the share of k that the first breath adds
+_BREATHS = 5
+_PASSES = 2  # in each breath
+_RESTING_PASSES = 2
+_MOST_PROLONGED = 2
+_RICH = 0.004
+_NOISE = 0.5  # in the choice of clusters to split, or those that did not pay would be split again
+
+
+class Grown(NamedTuple):
+    centers: np.ndarray
+    cost: float  # on the sample, roughly
+
+
+def suits(metric: Metric, k: int) -> bool:
+    """A sketch knows only squared distances over all cells, and means."""
+    return k > FEW_CLUSTERS and metric.p == 2 and metric.descends and not metric.gaps
+
+
+def grow_on_sketch(
+    rows: MemoryRows, seeds: np.ndarray, k: int, effort: float, rng: np.random.Generator, done: Callable[[float], None]
+) -> Grown | None:
+    """`k` centres from as many `seeds` or fewer; None if a sketch is too coarse. `done` is told the share that is."""
+    partition = SketchPartition(rows, seeds, k + math.ceil(_FIRST_DEPTH * k), rng)
+    lister = Lister(partition, rng)
+    doublings, breaths = math.ceil(math.log2(k / partition.k)), math.ceil(_BREATHS * effort)
+    planned = 1 + doublings + breaths * _PASSES + _RESTING_PASSES
+    shares = iter(np.arange(1, planned + 1) / planned)
+
+    def take_passes(count: int) -> None:
+        for _ in range(count):
+            partition.take_pass(lister.candidates())
+            lister.learn()
+            done(next(shares, 1.0))
+
+    take_passes(1)
+    if not partition.is_sharp():
+        return None
+    for left in reversed(range(doublings)):
+        partition.split(math.ceil(k / 2**left) - partition.k)
+        take_passes(1)
+    left, cost = float(breaths), partition.cost()
+    for _ in range(_MOST_PROLONGED * breaths):
+        partition.split(k + math.ceil(_FIRST_DEPTH * k * left / breaths) - partition.k, _NOISE)
+        take_passes(_PASSES)
+        partition.drop(partition.k - k)
+        cost, before = partition.cost(), cost
+        left -= 0.5 if cost < before * (1 - _RICH) else 1
+        if left <= 0:
+            break
+    for _ in range(_RESTING_PASSES):
+        partition.split(k - partition.k)  # A cluster may have lost all its rows,
+        partition.drop(partition.k - k)  # or too few have found an heir.
+        take_passes(1)
+    if not partition.is_sharp():
+        return None
+    return Grown(np.resize(partition.centers(), (k, rows.d)), partition.cost())
