@@ -9,7 +9,7 @@ import numpy as np
 from xkmeans._algorithms.sketch_partition import SketchPartition
 from xkmeans._kernels.sketch import Candidates
 
-FEW_CLUSTERS = 32  # So many all list one another, as no list would be shorter.
+_FEW_CLUSTERS = 32  # So many all list one another, as no list would be shorter.
 
 _RIVALS, _FURTHER_RIVALS, _SUITORS = 32, 24, 8  # that are drawn for each cluster. About a third of them differ.
 _LEAST_STRANGERS, _MOST_STRANGERS = 4, 128  # where lists miss no row's rival, and where they miss all
@@ -28,7 +28,7 @@ class Lister:
     def candidates(self) -> Candidates:
         is_alive = self._partition.sizes > 0
         alive = is_alive.nonzero()[0].astype(np.int32)
-        if len(alive) <= FEW_CLUSTERS:
+        if len(alive) <= _FEW_CLUSTERS:
             listed = np.broadcast_to(alive, (len(is_alive), len(alive)))
         else:
             self._known, self._strangers = self._acquaintances(alive), self._drawn_strangers(alive)

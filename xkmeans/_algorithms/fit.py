@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from xkmeans._algorithms import seeding, sketch_search
-from xkmeans._algorithms.candidates import FEW_CLUSTERS
 from xkmeans._algorithms.lloyd import Descent, Limits, descend, mean_variance, renumber, round_and_order
 from xkmeans._algorithms.numbering import matching_order
 from xkmeans._algorithms.options import Options, check_fittable
@@ -120,15 +119,19 @@ def plain_fit(context: FitContext, starts: Iterator[np.ndarray]) -> Outcome:
 
 
 def start(context: FitContext, k: int, starts: Iterator[np.ndarray] | None) -> tuple[Start, tuple[float, ...]]:
-    """The best start on the sample; and the cost of each on all rows, unless that would take a pass for nothing."""
-    rows, sample, count = context.rows, context.sample.rows, context.options.n_init
-    grows = sketch_search.suits(rows.metric, k)
+    """The best start on the sample, and the cost of each on all rows.
+
+    No pass is spent on that of a sole start which has been grown, or is one of `starts`.
+    """
+    rows, sample, options = context.rows, context.sample.rows, context.options
+    grows = sketch_search.suits(rows.metric, k) and not options.given_start
+    needs_cost = options.n_init > 1 or not (grows or starts)
     best = None
     costs: list[float] = []
-    for seeds in starts or starting_centers(context, k, count, seeded=FEW_CLUSTERS if grows else k):
+    for seeds in starts or starting_centers(context, k, options.n_init, seeded=sketch_search.SEEDS if grows else k):
         found = (grows and _grown_start(context, seeds, k)) or _descended_start(context, seeds, k)
         is_known = found.outcome is not None and sample.n == rows.n
-        if not is_known and (count == 1 or context.options.given_start):
+        if not is_known and not needs_cost:
             return found, ()
         cost = found.cost if is_known else cost_at_nearest(rows, rows.kernels.positions(found.centers))
         if cost < min(costs, default=math.inf):

@@ -2,7 +2,8 @@
 
 A pass weighs the cells on either side of a pivot and lists those in a window around it. Either the median is among the
 listed, or the pass narrows the bracket around it and the next pivot is interpolated. The old centre is the first pivot,
-so two passes usually do. The answer does not depend on the pivots.
+so two passes usually do. The first windows are guessed from the last update, which spares most clusters the second.
+The answer does not depend on the pivots.
 
 A *coordinate* is one column of one cluster. Arrays here are (k, d), with an entry for each.
 """
@@ -20,6 +21,7 @@ from xkmeans._kernels.pivots import HIGH, LEFT, LOW, RIGHT, SPREAD, Pivots, Pivo
 _LIST_ALL = 1 << 14  # cells of a table so small that one pass lists them all
 _LISTED_SHARE = 1 / 64  # of a larger table's cells, that a pass aims to list at most: sorting them then costs little
 _INTERPOLATED_PASSES = 3  # After this many, every other pivot halves its bracket, so that the search must end.
+_SPACING = np.pi  # of n normal values near their median, times n, over their mean distance from it
 _MOST_PASSES = 200  # 64 halvings leave one float, and a few passes are lost to lists that overflow.
 _WEIGHT_STEPS = 2.0**52  # A weight, or half a sum of weights, is a whole number of these parts of 1.
 
@@ -51,12 +53,14 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
     result, saved = start.copy(), np.zeros_like(start)
     unknown = np.broadcast_to((weights > 0)[:, None], start.shape).copy()
     pivots = start
-    windows = np.full_like(start, np.inf if cells <= _LIST_ALL else 0.0)
+    windows = np.full_like(start, np.inf if cells <= _LIST_ALL else clusters.median_windows)
     most_listed = max(_LIST_ALL, _LISTED_SHARE * cells)
+    spacings = np.zeros_like(start)
     bracket = None
     passes = 0
     for _ in range(_MOST_PASSES):
         if not unknown.any():
+            clusters.median_windows = _guessed_windows(np.abs(result - start), spacings, most_listed)
             return result, float(saved.sum(axis=1) @ (1 / np.where(weights > 0, units, 1)))
         stats = pivot_stats(clusters.states, Pivots(pivots, ones, windows, units * unknown.any(axis=1)), p=1)
         if stats.listed is None:  # More cells lay near the pivots than their brackets suggested.
@@ -70,6 +74,7 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
         if bracket is None:
             bracket = _first_bracket(pivots, stats.table[SPREAD] / totals)
             saved += stats.table[SPREAD]
+            spacings = _SPACING * stats.table[SPREAD] / totals / np.maximum(sizes, 1)[:, None]
 
         half = totals / 2
         listed = _on_heavy_side(stats, stats.listed, pivots, half)
@@ -89,6 +94,16 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
         pivots = _next_pivots(bracket, halve=passes > _INTERPOLATED_PASSES and passes % 2 == 0)
         windows = _next_windows(bracket, unknown, sizes[:, None], most_listed)
     raise ChangedInputError("the passes for its medians disagree")
+
+
+def _guessed_windows(steps: np.ndarray, spacings: np.ndarray, most_listed: float) -> np.ndarray | float:
+    """For the next update, from this one's steps; or none, if they would list too many cells.
+
+    A median moves about as many cells as last time, or as its cluster's others did.
+    """
+    cells_passed = steps / np.where(spacings > 0, spacings, np.inf)
+    cells_ahead = 1.5 * cells_passed + 2 * cells_passed.mean(axis=1, keepdims=True) + 8
+    return cells_ahead * spacings if 2 * cells_ahead.sum() <= most_listed else 0.0
 
 
 def _first_bracket(pivots: np.ndarray, mean_distances: np.ndarray) -> _Bracket:

@@ -29,6 +29,9 @@ class Clusters:
 
     weights: Array
     empty: int
+    median_windows: np.ndarray | float = (
+        0.0  # a guess that `medians` leaves for its next call. No result depends on it.
+    )
 
     def __init__(self, rows: Rows, centers: Array, positions: Array) -> None:
         """The rows have no labels yet."""

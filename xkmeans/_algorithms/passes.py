@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from xkmeans._core.blocks import Block
-from xkmeans._core.device import Array, device_of, length, to_host
+from xkmeans._core.device import HOST, Array, device_of, length, to_host
 from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric, filled
+from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import BlockStates, Rows
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.lloyd_step import means
@@ -15,6 +16,7 @@ from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Query, SumLayout
 
 _GLIMPSE = 64  # rows for each that is wanted, whose costs set a bar that few of the rest pass
+_FEW_ROWS, _MANY_CELLS = 6, 1 << 12
 
 
 def positions_for(rows: Rows, centers: Array, name: str = "the centres have") -> Array:
@@ -33,8 +35,32 @@ def nearest_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
     return kernels.nearest(block, Query(block.compute_device.put(centers)))
 
 
+def labels_of_few(rows: Rows, centers: Array) -> Array | None:
+    """For a row or two and many centres, which would take longer to pack than to read; otherwise None.
+
+    The two change places: the centres are read as a table, where they lie, and each row is its one centre.
+    """
+    if not (isinstance(rows, MemoryRows) and rows.device is HOST and rows.n <= _FEW_ROWS) or rows.metric.unit_rows:
+        return None
+    is_plain = type(centers) is np.ndarray and centers.dtype in (np.float32, np.float64) and not rows.metric.gaps
+    if not is_plain or centers.size < _MANY_CELLS or centers.shape[1] != rows.d:
+        return None
+    table, zeros = Block.dense(centers, HOST), np.zeros(len(centers), np.int32)
+    points = rows.block.wide_tile(slice(0, rows.n))
+    costs = np.array([rows.kernels.costs(table, slice(0, table.n), point[None], zeros) for point in points])
+    return rows.output_device.put(costs.argmin(1).astype(np.int32)) if np.isfinite(costs).all() else None
+
+
 def center_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
     return kernels.distances(block, block.compute_device.put(centers), dtype)
+
+
+def labels_and_distances(kernels: Kernels, block: Block, centers: Array, m: int, dtype: type[np.floating]) -> Array:
+    """Of each row's `m` nearest centres, side by side in one array. Even a float32 holds any label."""
+    device = block.compute_device
+    labels, costs = kernels.shortlists(block, device.put(centers), m)
+    kind = getattr(device.xp, dtype.__name__)
+    return device.xp.concat([device.xp.astype(labels, kind), device.put(kernels.metric.distance(costs), kind)], axis=1)
 
 
 def own_costs(kernels: Kernels, block: Block, centers: Array, labels: Array) -> Iterator[tuple[slice, Array]]:

@@ -64,7 +64,7 @@ def sample_by_weight(rows: Rows, size: int, k: int, rng: np.random.Generator) ->
 
 
 def sample_by_importance(partition: Partition, size: int, k: int, rng: np.random.Generator) -> Sample:
-    """About `size` rows for `k` centres: half by their cost, a quarter by weight, and a quarter evenly from the clusters.
+    """About `size` rows for `k` centres: half by cost, a quarter by weight, and a quarter evenly from the clusters.
 
     A few far rows carry a large share of the cost, so they are kept, however large the table.
     """

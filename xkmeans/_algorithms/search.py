@@ -27,9 +27,11 @@ _FINE = 3e-4  # for one whose cost will be compared
 _WORTHWHILE = 1e-4  # Likewise for a round of Hartigan's moves. A breath must save this share to count as a success.
 
 _PASS_OVERHEAD = 5e6  # what a pass costs besides its arithmetic, in multiply-adds
+_TINY_CELLS = 2e4  # Far larger tables are past the reach of the very best optimum.
 _TABLE_PASSES = 5  # The search may cost as much as this many passes over the whole table.
 _DESCENT_PASSES = 2  # what a descent is charged beyond its steps: its first assignment, and the rows' costs
 _PROPOSAL_PASSES, _MOVE_PASSES = 2, 3  # likewise for finding Hartigan's moves, and for making them
+_LEAST_POLISHED_BUDGET = 50  # Fewer passes are better spent on breaths alone.
 _HARTIGAN_ROUNDS = 4  # Later ones move few rows.
 
 _PATIENCE = 40  # breaths in a row that fail, after which a sample has no more to give
@@ -60,9 +62,11 @@ def budget_of(sample: MemoryRows, table_rows: int, k: int) -> float:
     """Passes over the sample: the worth of a few over the table, and more where the overhead is all they cost."""
     per_row = (k + 16) * (sample.d + 3) + 200  # multiply-adds: scoring, with what loading and ranking a row add
     one_pass = sample.n * per_row + _PASS_OVERHEAD
-    overhead_share = _PASS_OVERHEAD / one_pass
+    cheapness = (
+        _PASS_OVERHEAD / one_pass if sample.n < table_rows else _TINY_CELLS / (_TINY_CELLS + sample.n * sample.d)
+    )
     passes = _TABLE_PASSES * table_rows * per_row / one_pass
-    passes += _passes_for_best_optimum(k, sample.n == table_rows) * overhead_share**2
+    passes += _passes_for_best_optimum(k, sample.n == table_rows) * cheapness**2
     return passes
 
 
@@ -91,6 +95,7 @@ class Search:
         given = Neighbours(self.rows, partition)
         budget = effort * budget_of(self.rows, self.table_rows, k)
         patience = _PATIENCE * effort if self.rows.n < self.table_rows else math.inf
+        self._polishes &= budget >= _LEAST_POLISHED_BUDGET
         if not self._polishes:
             best = self._breathe_for(given, budget, patience, done)
         elif k <= _FEW_CLUSTERS:

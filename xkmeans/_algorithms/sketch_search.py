@@ -13,17 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkmeans._algorithms.candidates import FEW_CLUSTERS, Lister
+from xkmeans._algorithms.candidates import Lister
 from xkmeans._algorithms.sketch_partition import SketchPartition
 from xkmeans._core.metrics import Metric
 from xkmeans._data.memory import MemoryRows
+
+SEEDS = 16  # So many centres come from k-means++. A fit of no more is better served by the exact search.
 
 _FIRST_DEPTH = 0.25  # the share of k that the first breath adds
 _BREATHS = 5
 _PASSES = 2  # in each breath
 _RESTING_PASSES = 2
-_MOST_PROLONGED = 2
-_RICH = 0.004
+_RICH = 0.004  # A breath that saves this share of the cost counts only half, so that the search goes on for longer.
+_GROWING_SHARE = 0.25  # of the time
 _NOISE = 0.5  # in the choice of clusters to split, or those that did not pay would be split again
 
 
@@ -34,7 +36,7 @@ class Grown(NamedTuple):
 
 def suits(metric: Metric, k: int) -> bool:
     """A sketch knows only squared distances over all cells, and means."""
-    return k > FEW_CLUSTERS and metric.p == 2 and metric.descends and not metric.gaps
+    return k > SEEDS and metric.p == 2 and metric.descends and not metric.gaps
 
 
 def grow_on_sketch(
@@ -44,14 +46,11 @@ def grow_on_sketch(
     partition = SketchPartition(rows, seeds, k + math.ceil(_FIRST_DEPTH * k), rng)
     lister = Lister(partition, rng)
     doublings, breaths = math.ceil(math.log2(k / partition.k)), math.ceil(_BREATHS * effort)
-    planned = 1 + doublings + breaths * _PASSES + _RESTING_PASSES
-    shares = iter(np.arange(1, planned + 1) / planned)
 
     def take_passes(count: int) -> None:
         for _ in range(count):
             partition.take_pass(lister.candidates())
             lister.learn()
-            done(next(shares, 1.0))
 
     take_passes(1)
     if not partition.is_sharp():
@@ -59,19 +58,22 @@ def grow_on_sketch(
     for left in reversed(range(doublings)):
         partition.split(math.ceil(k / 2**left) - partition.k)
         take_passes(1)
+        done(_GROWING_SHARE * (1 - left / doublings))
     left, cost = float(breaths), partition.cost()
-    for _ in range(_MOST_PROLONGED * breaths):
+    while left > 0:
         partition.split(k + math.ceil(_FIRST_DEPTH * k * left / breaths) - partition.k, _NOISE)
         take_passes(_PASSES)
         partition.drop(partition.k - k)
         cost, before = partition.cost(), cost
         left -= 0.5 if cost < before * (1 - _RICH) else 1
-        if left <= 0:
-            break
+        done(1 - (1 - _GROWING_SHARE) * max(left, 0) / breaths)
     for _ in range(_RESTING_PASSES):
         partition.split(k - partition.k)  # A cluster may have lost all its rows,
         partition.drop(partition.k - k)  # or too few have found an heir.
         take_passes(1)
     if not partition.is_sharp():
         return None
-    return Grown(np.resize(partition.centers(), (k, rows.d)), partition.cost())
+    centers = partition.centers()
+    if rows.metric.unit_rows:
+        centers = rows.metric.positions(centers[centers.any(axis=1)], np)
+    return Grown(np.resize(centers, (k, rows.d)), partition.cost())  # A repeated centre is empty, and so gets repaired.

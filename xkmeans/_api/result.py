@@ -4,8 +4,18 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from array_api_compat import array_namespace
+
 from xkmeans._algorithms.lloyd import StopReason
-from xkmeans._algorithms.passes import center_distances, cost_at_nearest, nearest_labels, positions_for
+from xkmeans._algorithms.passes import (
+    center_distances,
+    cost_at_nearest,
+    labels_and_distances,
+    labels_of_few,
+    nearest_labels,
+    positions_for,
+)
+from xkmeans._core.checks import check_count
 from xkmeans._core.device import Array, to_host
 from xkmeans._core.guest import own_error_state
 from xkmeans._core.inputs import Columns
@@ -58,6 +68,20 @@ class Clustering:
         """The label of each row's nearest centre. `kernels`, `n_threads` and `memory` are as in `kmeans`."""
         return predict(X, self.centers, self.metric, Engine.for_call("predict", backend, options), self.columns)
 
+    @own_error_state
+    def nearest(self, X: Any, m: int, *, backend: str | None = None, **options: Any) -> tuple[Array, Array]:
+        """The labels of each row's `m` nearest centres, and its distances to them: two arrays of n by m.
+
+        The nearest comes first, and of equally near ones the lowest label. Options are as in `predict`.
+        """
+        k, m = self.centers.shape[0], check_count("m", m)
+        if m > k:
+            raise ValueError(f"m is {m:,}, but there are only {k:,} centres.")
+        with open_rows(X, self.metric, Engine.for_call("nearest", backend, options), k, columns=self.columns) as rows:
+            both = rows.per_row(labels_and_distances, positions_for(rows, self.centers), m, rows.dtype)
+        xp = array_namespace(both)
+        return xp.astype(both[:, :m], xp.int32), xp.astype(both[:, m:], both.dtype, copy=True)
+
     def transform(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
         """The distance from each row to each centre. Options are as in `predict`."""
         return transform(X, self.centers, self.metric, Engine.for_call("transform", backend, options), self.columns)
@@ -80,7 +104,8 @@ class Clustering:
 @own_error_state
 def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
     with open_rows(X, metric, engine, centers.shape[0], columns=columns) as rows:
-        return rows.per_row(nearest_labels, positions_for(rows, centers))
+        labels = labels_of_few(rows, centers)
+        return rows.per_row(nearest_labels, positions_for(rows, centers)) if labels is None else labels
 
 
 @own_error_state

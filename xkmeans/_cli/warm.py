@@ -8,12 +8,17 @@ from itertools import chain
 from xkmeans._cli.arguments import as_usage_error
 from xkmeans._core.metrics import METRICS, Metric
 from xkmeans._kernels import background, cache, cuda, readiness
-from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, STRIDED, CpuVariant
+from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, SHORTLISTS, STRIDED, CpuVariant
 from xkmeans._kernels.triton import availability
 from xkmeans._kernels.urgency import Urgency
 
 _DTYPE_NAMES = {"d": "float64", "f": "float32", "B": "uint8"}
-_JOB_NAMES = {(FIT, BY_ROW): "row-major", (FIT, STRIDED): "column-major", (PAIRS, STRIDED): "distances"}
+_JOB_NAMES = {
+    (FIT, BY_ROW): "row-major",
+    (FIT, STRIDED): "column-major",
+    (PAIRS, STRIDED): "distances",
+    (SHORTLISTS, BY_ROW): "nearest",
+}
 
 
 def run(arguments: Namespace) -> None:

@@ -36,6 +36,9 @@ class Kernels(Protocol):
     def nearest(self, block: Block, query: Query) -> Array:
         """Each row's best centre among its candidates, as int32. A tie goes to the lowest index."""
 
+    def shortlists(self, block: Block, centers: Array, m: int) -> tuple[Array, Array]:
+        """The int32 labels of each row's `m` best centres, best first, and its reference costs there. Ties go alike."""
+
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
         """The assignment step: label each row with its nearest centre in `state`, and move it there in `sums`."""
 

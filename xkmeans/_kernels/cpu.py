@@ -15,7 +15,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels import readiness
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
-from xkmeans._kernels.numba.variants import FIT, PAIRS, CpuVariant
+from xkmeans._kernels.numba.variants import FIT, PAIRS, SHORTLISTS, CpuVariant
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
@@ -27,6 +27,7 @@ class CpuKernels:
     """Its `name` is that of the set which took the last block."""
 
     centers_device = HOST
+    _sketched: Block  # that of the last sketch
 
     def __init__(self, metric: Metric, n_threads: int | None, urgency: Urgency) -> None:
         self.metric = metric
@@ -64,6 +65,9 @@ class CpuKernels:
     def nearest(self, block: Block, query: Query) -> Array:
         return self._set_for(block).nearest(block, query)
 
+    def shortlists(self, block: Block, centers: Array, m: int) -> tuple[Array, Array]:
+        return self._set_for(block, SHORTLISTS).shortlists(block, centers, m)
+
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
         self._set_for(block).assign(block, state, sums, centers)
 
@@ -92,10 +96,11 @@ class CpuKernels:
         return self._set_for(block, PAIRS).distance_sums(block, others, weights, edges)
 
     def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
+        self._sketched = block
         return self._set_for(block).sketch(block, origin, scale)
 
     def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:
-        return self._last.visit(sketch, centers, visit, facts)
+        return self._set_for(self._sketched).visit(sketch, centers, visit, facts)
 
     def sort_by_label(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         return self._last.sort_by_label(labels, k)

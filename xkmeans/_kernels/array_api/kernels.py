@@ -21,9 +21,11 @@ from xkmeans._kernels.lloyd_step import assign_rows, lloyd_step
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import HASHES, PoissonSample, row_hash
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
+from xkmeans._kernels.screen import LEAST_TERM
 from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, Visit
 
 _TRUSTED_SHARE = 2.0**-16  # An expanded cost below this share of the norms has lost too many digits.
+_QUICK_ERROR = 1e-4  # is far above the error of any other, as a share
 _HASH_TEMPORARIES = 10  # for each row that may be drawn
 _ROWS_BESIDE_RUN = 64  # A run of points is cut so that this many rows' distances to it fill a slab.
 _LEAST_SLAB_ROWS = 8  # A matmul of fewer rows is bound by reading the centres.
@@ -69,6 +71,23 @@ class ArrayApiKernels:
 
     def nearest(self, block: Block, query: Query) -> Array:
         return self._scanner.prepare(block, query).all_labels()
+
+    def shortlists(self, block: Block, centers: Array, m: int) -> tuple[Array, Array]:
+        """Quick float64 costs leave little more than `m` pairs of each row, which the reference cost then ranks."""
+        compute = self.compute_device
+        xp = compute.xp
+        labels, costs = compute.zeros((block.n, m), xp.int32), compute.zeros((block.n, m), xp.float64)
+        for slab, quick in self._cost_slabs(block, centers):
+            last = xp.sort(quick, axis=1, stable=False)[:, m - 1 : m]
+            places, paired = xp.nonzero(quick <= last * (1 + _QUICK_ERROR) + block.d * LEAST_TERM)
+            exact = self.costs(block, places + slab.start, centers, paired)
+            by_cost = xp.argsort(exact, stable=True)
+            by_row = xp.take(by_cost, xp.argsort(xp.take(places, by_cost), stable=True))
+            firsts = xp.searchsorted(places, compute.arange(0, length(quick)))
+            kept = xp.take(by_row, xp.reshape(firsts[:, None] + compute.arange(0, m), (-1,)))
+            labels[slab, :] = xp.reshape(xp.astype(xp.take(paired, kept), xp.int32), (-1, m))
+            costs[slab, :] = xp.reshape(xp.take(exact, kept), (-1, m))
+        return labels, costs
 
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
         assign_rows(self._scanner, block, state, sums, centers)

@@ -153,6 +153,16 @@ def aim_below(metric: Metric, form: Value, packed: Any, d: Value, scratch: Any) 
         scratch.lanes[CEILING + part] = distances.ceiling(scratch.lanes.load(UPPER + part, LANES))
 
 
+@emitted()
+def aim_past(metric: Metric, form: Value, packed: Any, d: Value, scratch: Any) -> None:
+    """Set each row's ceiling for any centre whose score is at most its BEST. For that, |c|^2 <= 2 |y|^2 + 2 cost."""
+    for part in steps(0, TILE, LANES):
+        distances = _Distances(metric, form, packed, d, scratch, part)
+        score, kappa = scratch.lanes.load(BEST + part, LANES), distances.kappa
+        center_norms = (distances.norms + abs(score)) * ((2.0 + 4.0 * kappa) / (1.0 - 4.0 * kappa))
+        scratch.lanes[CEILING + part] = distances.ceiling(distances.upper(score, center_norms))
+
+
 @emitted(types.int64)
 def under_ceiling(place: Value, scratch: Any) -> Value:
     """A bit for each row whose score at `place` does not exceed its ceiling."""

@@ -12,7 +12,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.numba import pairs, passes, sweep, vectors
 from xkmeans._kernels.numba.centers import pack_centers
-from xkmeans._kernels.numba.context import CpuContext, plain
+from xkmeans._kernels.numba.context import BlockView, CpuContext, plain
 from xkmeans._kernels.numba.descent import CENTERS_PER_CLAIM
 from xkmeans._kernels.numba.pivots import weigh
 from xkmeans._kernels.numba.pool import Share
@@ -28,11 +28,12 @@ from xkmeans._kernels.numba.records import (
     PackedCenters,
 )
 from xkmeans._kernels.numba.seeds import pick_seeds
+from xkmeans._kernels.numba.shortlists import LONGEST, fill_shortlists
 from xkmeans._kernels.numba.sketch import round_rows, sort_by_label, transfer, visit_rows
 from xkmeans._kernels.numba.steps import PACKING_WORK, Stepper
 from xkmeans._kernels.numba.tactics import first_form, plain_tactics
 from xkmeans._kernels.numba.target import TILE
-from xkmeans._kernels.numba.variants import FIT, PAIRS, CpuVariant, Entries
+from xkmeans._kernels.numba.variants import FIT, PAIRS, SHORTLISTS, CpuVariant, Entries
 from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats, blank_pivot_table, most_listed
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import (
@@ -99,18 +100,33 @@ class NumbaKernels(ArrayApiKernels):
 
     def nearest(self, block: Block, query: Query) -> Array:
         centers, (k, d) = plain(query.centers), query.centers.shape
-        screen = self.context.view(block).screen_for(centers)
+        view = self.context.view(block)
+        screen = view.screen_for(centers)
         if not screen.suits(block):
             return super().nearest(block, query)
         labels = np.zeros(block.n, np.int32) if query.excluded is None else np.array(query.excluded, np.int32)
-        tactics, packed, compiled = self._packed(block, centers, screen)
+        tactics, packed = self._packed(view, centers, screen)
         if query.discounts is not None:
             packed = packed._replace(discounts=np.array(query.discounts, np.float64))
         share = self.pool.share(block.n, CHUNK, block.n * self.context.scan_work(k, d))
-        given = tactics, self.context.view(block).table, centers, packed, NO_CENTER_DISTANCES, NO_BEST_TWO
+        given = tactics, view.table, centers, packed, NO_CENTER_DISTANCES, NO_BEST_TWO
         scratch = self.context.scratch(share.threads, k, d)
-        self.pool.run(compiled[sweep.sweep], share, *given, NO_BOUNDS._replace(labels=labels), *scratch, NO_SUMS)
+        self.pool.run(view.compiled[sweep.sweep], share, *given, NO_BOUNDS._replace(labels=labels), *scratch, NO_SUMS)
         return labels
+
+    def shortlists(self, block: Block, centers: Array, m: int) -> tuple[Array, Array]:
+        centers, (k, d) = plain(centers), centers.shape
+        view = BlockView(block, self.metric, self.context.compiled_for(block, SHORTLISTS))
+        screen = view.screen_for(centers)
+        if m > LONGEST or not screen.suits(block):
+            return ArrayApiKernels(self.metric, HOST).shortlists(block, centers, m)
+        tactics, packed = self._packed(view, centers, screen)
+        share = self.pool.share(math.ceil(block.n / TILE), _TILES_PER_CLAIM, block.n * self.context.scan_work(k, d))
+        scratches, _ = self.context.scratch(share.threads, k + m, d)
+        found = np.zeros((block.n, m), np.int32), np.full((block.n, m), np.inf)
+        given = int(tactics["form"][0]), view.table, centers, packed
+        self.pool.run(view.compiled[fill_shortlists], share, *given, scratches, *found)
+        return found
 
     def assign(self, block: Block, state: AssignmentState, sums: ClusterSums, centers: Array) -> None:
         screen = state.screen or self.context.view(block).screen_for(centers)
@@ -160,19 +176,20 @@ class NumbaKernels(ArrayApiKernels):
 
     def closer(self, block: Block, centers: Array, costs: Array) -> tuple[Array, Array]:
         k, d = centers.shape
-        screen = self.context.view(block).screen_for(centers)
+        view = self.context.view(block)
+        screen = view.screen_for(centers)
         if not screen.suits(block):
             return super().closer(block, centers, costs)
-        tactics, packed, compiled = self._packed(block, plain(centers), screen)
+        tactics, packed = self._packed(view, plain(centers), screen)
         tiles = math.ceil(block.n / TILE)
         share = self.pool.share(tiles, _TILES_PER_CLAIM, block.n * self.context.scan_work(k, d))
         scratches, _ = self.context.scratch(share.threads, k, d)
-        given = int(tactics["form"][0]), self.context.view(block).table, plain(costs), packed
+        given = int(tactics["form"][0]), view.table, plain(costs), packed
         flags = np.empty((k, tiles), np.uint32)
-        self.pool.run(compiled[passes.flag_closer], share, *given, scratches, flags)
+        self.pool.run(view.compiled[passes.flag_closer], share, *given, scratches, flags)
         count = int(np.bitwise_count(flags).sum())
         labels, rows = np.empty(count, np.int32), np.empty(count, np.int64)
-        compiled[passes.list_flags](None, flags, labels, rows)
+        view.compiled[passes.list_flags](None, flags, labels, rows)
         return labels, rows
 
     def pick_seeds(self, offers: Offers, costs: np.ndarray, weights: np.ndarray, trials: int, most: int) -> list[int]:
@@ -269,13 +286,13 @@ class NumbaKernels(ArrayApiKernels):
         outs = (out, _NO_NARROW_DISTANCES) if out.dtype == np.float64 else (NO_CENTERS, out)
         self.pool.run(all_pairs, share, *given, pairs.scratch_for(share.threads, block.d), *outs)
 
-    def _packed(self, block: Block, centers: np.ndarray, screen: Screen) -> tuple[np.ndarray, PackedCenters, Entries]:
-        """For a single pass: its tactics, the centres packed for them, and the kernels that take those."""
-        (k, d), view = centers.shape, self.context.view(block)
+    def _packed(self, view: BlockView, centers: np.ndarray, screen: Screen) -> tuple[np.ndarray, PackedCenters]:
+        """For a single pass: its tactics, and the centres packed for them."""
+        k, d = centers.shape
         tactics, packed = plain_tactics(first_form(self.metric, k, d)), view.packed(screen, k)
         share = self.pool.share(k, CENTERS_PER_CLAIM, PACKING_WORK * k * d)
         self.pool.run(view.compiled[pack_centers], share, tactics, centers, NO_CENTERS, packed, NO_BOUNDS.shifts)
-        return tactics, packed, view.compiled
+        return tactics, packed
 
 
 def _as_labels(values: Array) -> np.ndarray:

@@ -10,7 +10,20 @@ import numpy as np
 from numba import from_dtype, typeof
 from numba.types import Array, NamedTuple, Tuple, boolean, float32, float64, int16, int32, int64, uint32
 
-from xkmeans._kernels.numba import centers, descent, jobs, moves, pairs, passes, pivots, seeds, sketch, sweep, vectors
+from xkmeans._kernels.numba import (
+    centers,
+    descent,
+    jobs,
+    moves,
+    pairs,
+    passes,
+    pivots,
+    seeds,
+    shortlists,
+    sketch,
+    sweep,
+    vectors,
+)
 from xkmeans._kernels.numba.compiling import MetricTag
 from xkmeans._kernels.numba.records import (
     NO_BEST_TWO,
@@ -24,7 +37,7 @@ from xkmeans._kernels.numba.records import (
 )
 from xkmeans._kernels.numba.tactics import TACTICS
 from xkmeans._kernels.numba.updates import Centers
-from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, CpuVariant
+from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, SHORTLISTS, CpuVariant
 from xkmeans._kernels.records import Offers
 from xkmeans._kernels.screen import Screen, Slack
 from xkmeans._kernels.sketch import Candidates, RowFacts, Sketch, SketchCenters, Transfers, Visit
@@ -55,6 +68,9 @@ def signatures_of(variant: CpuVariant) -> Signatures:
     if variant.job == PAIRS:
         spans, scratch, outs = float64[:, :, ::1], typeof(pairs.scratch_for(1, 1)), (_MATRIX, float32[:, ::1])
         return _threaded(tag, {pairs.all_pairs: (table, spans, _VECTOR, _INDICES, boolean, scratch, *outs)}) | serve
+    if variant.job == SHORTLISTS:
+        found = {shortlists.fill_shortlists: (int64, table, _MATRIX, _PACKED, _SCRATCH, int32[:, ::1], _MATRIX)}
+        return _threaded(tag, found) | _for_metric(tag) | serve
     return _for_table(tag, table, variant) | _for_metric(tag) | _for_all() | serve
 
 

@@ -12,6 +12,7 @@ NAME_PREFIX = "numba"
 # What is compiled together.
 FIT = "fit"  # all that fits and `predict` need
 PAIRS = "pairs"  # distances between all pairs, which read a table in any order alike
+SHORTLISTS = "shortlists"  # each row's nearest few centres
 
 # How a table lies in memory.
 BY_ROW = "rows"  # Each row is contiguous, though the rows may lie apart, as in a slice of the columns.
@@ -32,7 +33,7 @@ class CpuVariant(NamedTuple):
     @classmethod
     def of(cls, job: str, X: np.ndarray, metric: Metric) -> "CpuVariant":
         is_by_row = X.strides[1] == X.itemsize or X.shape[1] == 1
-        return cls(job, X.dtype.char, BY_ROW if is_by_row and job == FIT else STRIDED, metric.p, metric.gaps)
+        return cls(job, X.dtype.char, BY_ROW if is_by_row and job != PAIRS else STRIDED, metric.p, metric.gaps)
 
     @classmethod
     def named(cls, name: str) -> "CpuVariant":

@@ -1,0 +1,99 @@
+"""The search on a sketch: its operations against plain integer arithmetic, and the fits that it leads to."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.cluster import KMeans
+
+import oracle
+import xkmeans
+from oracle import blobs, host
+from xkmeans._algorithms.partition import lexicographic_order
+from xkmeans._core.metrics import Metric
+from xkmeans._data.opening import open_rows
+from xkmeans._kernels.dispatch import Engine
+from xkmeans._kernels.sketch import RADIUS, Candidates, RowFacts, SketchCenters, Transfers, Visit
+
+
+@given(seed=st.integers(0, 999), d=st.sampled_from([1, 2, 7, 8, 9, 33]), coarse=st.booleans())
+def test_the_operations_agree_with_integer_arithmetic(kernels, seed, d, coarse):
+    rng, n, k = np.random.default_rng(seed), 90, 11
+    X, origin = rng.normal(size=(n, d)), rng.normal(size=d)
+    scale = 1.0 if coarse else (RADIUS - 6) / np.linalg.norm(X - origin, axis=1).max()  # Coarse rows tie often.
+    labels, weights = rng.permutation(np.arange(n, dtype=np.int32) % k), rng.integers(1, 500, n).astype(float)
+    lists = [np.setdiff1d(rng.integers(k, size=rng.integers(12)), [own]) for own in range(k)]
+    candidates = Candidates(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
+    discounts, surcharges = rng.choice(np.float32([0.5, 0.9, 1]), k), rng.choice(np.float32([1, 1.1, 2]), k)
+    facts = RowFacts.of(labels.copy(), labels.copy())
+
+    with open_rows(X, Metric(), Engine(kernels=kernels), 1) as rows:
+        sketch = rows.kernels.sketch(rows.block, origin, scale)
+        order, edges = rows.kernels.sort_by_label(labels, k)
+        centers = SketchCenters.empty(k, sketch.cells.shape[1])
+        centers.weights[:] = np.bincount(labels, weights)
+        rows.kernels.transfer(sketch, centers, Transfers(np.arange(k, dtype=np.int32), edges, order, weights[order]))
+        movers = rows.kernels.visit(
+            sketch, centers, Visit(order, labels[order], candidates, discounts, surcharges), facts
+        )
+
+    cells = np.rint((X - origin) * scale).astype(np.int64)
+    np.testing.assert_array_equal(sketch.cells, np.pad(cells, ((0, 0), (0, d % 2))))
+    np.testing.assert_array_equal(order, np.argsort(labels, kind="stable"))
+    means = [np.average(cells[labels == j], 0, weights[labels == j]) for j in range(k)]
+    assert np.abs(centers.cells[:, :d] - means).max() <= 0.5 + 1e-9
+    costs = ((cells[:, None] - centers.cells[:, :d]) ** 2).sum(2).astype(np.float32)
+    for row, own in enumerate(labels):
+        best = min(((costs[row, j] * discounts[j], j) for j in lists[own]), default=(np.inf, own))
+        pairs = [best, (costs[row, own], own)][:: 1 if best[0] < costs[row, own] * surcharges[own] else -1]
+        assert [(facts.costs[row], facts.labels[row]), (facts.rival_costs[row], facts.rivals[row])] == pairs
+    np.testing.assert_array_equal(movers, np.flatnonzero((facts.labels != labels)[order]))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_every_backend_grows_the_same_centres(xp, kernels, metric):
+    X, weights = blobs(900, 5, 60, dtype=np.float32), np.arange(900, dtype=np.float32) % 4
+    options = {"metric": metric, "sample_weight": weights, "random_state": 0, "refine": 0.02}
+    fit = xkmeans.kmeans(xp.asarray(X), 40, kernels=kernels, **options)
+    assert host(fit.centers).tobytes() == xkmeans.kmeans(X, 40, kernels="portable", **options).centers.tobytes()
+    np.testing.assert_array_equal(host(fit.labels), oracle.nearest(X, host(fit.centers), metric))
+
+
+def test_threads_and_streaming_change_no_bit():
+    X = blobs(60_000, 40, 300, spread=1, dtype=np.float32)
+    runs = [{"n_threads": 1}, {"n_threads": 3}, {"memory": "4MB"}, {"kernels": "portable"}]
+    assert len({xkmeans.kmeans(X, 150, random_state=0, **each).centers.tobytes() for each in runs}) == 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_thousand_clusters_beat_scikit_learn_and_agree_with_themselves(metric):
+    X = blobs(12_000, 24, 1500, spread=1, dtype=np.float32)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    fit = xkmeans.kmeans(X, 1000, metric=metric, random_state=0)
+    assert fit.sizes.min() > 0
+    np.testing.assert_array_equal(fit.labels, fit.predict(X))
+    assert fit.centers.tolist() == sorted(fit.centers.tolist())
+    if metric == "cosine":
+        np.testing.assert_allclose(np.linalg.norm(fit.centers, axis=1), 1, atol=1e-6)
+    else:
+        assert fit.inertia < 0.97 * KMeans(1000, random_state=0).fit(X).inertia_
+
+
+@pytest.mark.parametrize("far", [1e3, 1e15])
+def test_a_far_row_gets_a_centre_and_blurs_no_other(far):
+    nodes = np.indices((6, 6)).reshape(2, -1).T
+    X = np.vstack([np.random.default_rng(0).normal(nodes.repeat(1000, axis=0), 0.05), [[far, far]]])
+    assert sorted(xkmeans.kmeans(X, 37, random_state=0).sizes) == [1] + [1000] * 36
+
+
+@pytest.mark.parametrize("distinct", [1, 20, 39, 40, 41, 60])
+def test_few_distinct_rows(distinct, recwarn):
+    X = np.resize(blobs(distinct, 3, 5), (120, 3))
+    fit = xkmeans.kmeans(X, 40, random_state=0)
+    oracle.assert_consistent(X, fit)
+    assert (fit.stop_reason == "few_distinct_rows") == (distinct < 40) == bool(recwarn)
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([-1e300, -2.0, -5e-324, -0.0, 0.0, 1.0, 1.5])] * 3), min_size=1))
+def test_the_order_of_centres_is_pythons(rows):
+    assert lexicographic_order(np.array(rows)).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
