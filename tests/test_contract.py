@@ -8,6 +8,7 @@ import math
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from types import SimpleNamespace
 
 import gpus
 import numpy as np
@@ -27,6 +28,7 @@ from xkmeans._kernels.dispatch import Engine
 from xkmeans._kernels.pivots import HIGH, LEFT, LOW, RIGHT, SPREAD, Pivots
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Offers, Query, StepPlan, StepsTaken
+from xkmeans._kernels.sketch import RADIUS, Candidates, RowFacts, SketchCenters, Transfers, Visit
 
 EUCLIDEAN, COSINE = Metric(), Metric.named("cosine")
 MANHATTAN, CUBIC = Metric.named("manhattan"), Metric.named("minkowski", 3)
@@ -428,3 +430,73 @@ def test_close(kernel_set):
         state, _ = table.assigned(NOISE[:3])
         table.kernels.close()
     np.testing.assert_array_equal(to_host(state.labels), oracle.nearest(NOISE, NOISE[:3]))
+
+
+def test_shortlists(kernel_set):
+    def check(X, k, seed):
+        centers, m = hard_centers(X, k, seed), 1 + seed % k
+        with kernel_set.open(X) as table:
+            labels, costs = map(to_host, table.kernels.shortlists(table.block, table.put(centers), m))
+            np.testing.assert_array_equal(labels, table.costs_at(centers).argsort(axis=1, kind="stable")[:, :m])
+            np.testing.assert_array_equal(costs, np.sort(table.costs_at(centers))[:, :m])
+
+    kernel_set.for_hard_tables(check)
+
+
+@contextmanager
+def sketched(kernel_set, d, coarse=False, n=90, k=11):
+    """Rows in k clusters, as a kernel set and as NumPy round them. Coarse ones tie often."""
+    rng = np.random.default_rng(d)
+    X, origin = rng.normal(size=(n, d)), rng.normal(size=d)
+    scale = 1.0 if coarse else (RADIUS - 6) / np.linalg.norm(X - origin, axis=1).max()
+    labels, weights = rng.permutation(np.arange(n, dtype=np.int32) % k), rng.integers(1, 500, n).astype(float)
+    with kernel_set.open(X) as table:
+        sketch, centers = table.kernels.sketch(table.block, origin, scale), SketchCenters.empty(k, d + d % 2)
+        order, edges = table.kernels.sort_by_label(labels, k)
+        centers.weights[:] = np.bincount(labels, weights)
+        table.kernels.transfer(sketch, centers, Transfers(np.arange(k, dtype=np.int32), edges, order, weights[order]))
+        yield SimpleNamespace(cells=np.pad(np.rint((X - origin) * scale), ((0, 0), (0, d % 2))), **locals())
+
+
+SKETCH_WIDTHS = pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 33])
+
+
+@SKETCH_WIDTHS
+def test_sketch(kernel_set, d):
+    with sketched(kernel_set, d) as case:
+        np.testing.assert_array_equal(to_host(case.sketch.cells), case.cells)
+        np.testing.assert_array_equal(to_host(case.sketch.norms), (case.cells**2).sum(1))
+
+
+def test_sort_by_label(kernel_set):
+    with sketched(kernel_set, 2) as case:
+        order, edges = case.table.kernels.sort_by_label(np.int32([3, 0, 3, 1, 0]), 5)
+    assert (order.tolist(), edges.tolist()) == ([1, 4, 3, 0, 2], [0, 2, 3, 3, 5, 5])
+
+
+@SKETCH_WIDTHS
+def test_transfer(kernel_set, d):
+    with sketched(kernel_set, d) as case:
+        sums = (np.eye(case.k)[case.labels].T * case.weights) @ case.cells
+        np.testing.assert_array_equal(case.centers.sums, sums)
+        assert np.abs(case.centers.cells - sums / case.centers.weights[:, None]).max() <= 0.5 + 1e-9
+        np.testing.assert_array_equal(case.centers.norms, (case.centers.cells.astype(int) ** 2).sum(1))
+
+
+@SKETCH_WIDTHS
+@pytest.mark.parametrize("coarse", [False, True])
+def test_visit(kernel_set, d, coarse):
+    with sketched(kernel_set, d, coarse) as case:
+        rng, k, labels = case.rng, case.k, case.labels
+        lists = [np.setdiff1d(rng.integers(k, size=own), [own]) for own in range(k)]
+        candidates = Candidates(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
+        discounts, surcharges = rng.choice(np.float32([0.5, 0.9, 1]), k), rng.choice(np.float32([1, 1.1, 2]), k)
+        visit = Visit(case.order, labels[case.order], candidates, discounts, surcharges)
+        facts = RowFacts.of(labels.copy(), labels.copy())
+        movers = case.table.kernels.visit(case.sketch, case.centers, visit, facts)
+    costs = ((case.cells[:, None] - case.centers.cells) ** 2).sum(2).astype(np.float32)
+    for row, own in enumerate(labels):
+        best = min(((costs[row, j] * discounts[j], j) for j in lists[own]), default=(np.inf, own))
+        pairs = [best, (costs[row, own], own)][:: 1 if best[0] < costs[row, own] * surcharges[own] else -1]
+        assert [(facts.costs[row], facts.labels[row]), (facts.rival_costs[row], facts.rivals[row])] == pairs
+    np.testing.assert_array_equal(movers, np.flatnonzero((facts.labels != labels)[case.order]))

@@ -1,6 +1,7 @@
 """`kmeans` as its documentation describes it."""
 
 import pickle
+import re
 import warnings
 
 import array_api_compat
@@ -194,7 +195,7 @@ def test_it_prints_only_on_request(capsys):
     xkmeans.kmeans(X, 3, progress=True)
     printed = capsys.readouterr()
     assert printed.out == ""
-    assert "iterations" in printed.err
+    assert re.search("seeding +5%.*searching +10%.*finishing +60%.*100%", printed.err, re.DOTALL)
 
 
 def test_the_public_names():

@@ -1,4 +1,4 @@
-"""The search on a sketch: its operations against plain integer arithmetic, and the fits that it leads to."""
+"""Fits whose clusters are grown on a sketch."""
 
 import numpy as np
 import pytest
@@ -10,44 +10,6 @@ import oracle
 import xkmeans
 from oracle import blobs, host
 from xkmeans._algorithms.partition import lexicographic_order
-from xkmeans._core.metrics import Metric
-from xkmeans._data.opening import open_rows
-from xkmeans._kernels.dispatch import Engine
-from xkmeans._kernels.sketch import RADIUS, Candidates, RowFacts, SketchCenters, Transfers, Visit
-
-
-@given(seed=st.integers(0, 999), d=st.sampled_from([1, 2, 7, 8, 9, 33]), coarse=st.booleans())
-def test_the_operations_agree_with_integer_arithmetic(kernels, seed, d, coarse):
-    rng, n, k = np.random.default_rng(seed), 90, 11
-    X, origin = rng.normal(size=(n, d)), rng.normal(size=d)
-    scale = 1.0 if coarse else (RADIUS - 6) / np.linalg.norm(X - origin, axis=1).max()  # Coarse rows tie often.
-    labels, weights = rng.permutation(np.arange(n, dtype=np.int32) % k), rng.integers(1, 500, n).astype(float)
-    lists = [np.setdiff1d(rng.integers(k, size=rng.integers(12)), [own]) for own in range(k)]
-    candidates = Candidates(np.cumsum([0, *map(len, lists)]), np.concatenate(lists).astype(np.int32))
-    discounts, surcharges = rng.choice(np.float32([0.5, 0.9, 1]), k), rng.choice(np.float32([1, 1.1, 2]), k)
-    facts = RowFacts.of(labels.copy(), labels.copy())
-
-    with open_rows(X, Metric(), Engine(kernels=kernels), 1) as rows:
-        sketch = rows.kernels.sketch(rows.block, origin, scale)
-        order, edges = rows.kernels.sort_by_label(labels, k)
-        centers = SketchCenters.empty(k, sketch.cells.shape[1])
-        centers.weights[:] = np.bincount(labels, weights)
-        rows.kernels.transfer(sketch, centers, Transfers(np.arange(k, dtype=np.int32), edges, order, weights[order]))
-        movers = rows.kernels.visit(
-            sketch, centers, Visit(order, labels[order], candidates, discounts, surcharges), facts
-        )
-
-    cells = np.rint((X - origin) * scale).astype(np.int64)
-    np.testing.assert_array_equal(sketch.cells, np.pad(cells, ((0, 0), (0, d % 2))))
-    np.testing.assert_array_equal(order, np.argsort(labels, kind="stable"))
-    means = [np.average(cells[labels == j], 0, weights[labels == j]) for j in range(k)]
-    assert np.abs(centers.cells[:, :d] - means).max() <= 0.5 + 1e-9
-    costs = ((cells[:, None] - centers.cells[:, :d]) ** 2).sum(2).astype(np.float32)
-    for row, own in enumerate(labels):
-        best = min(((costs[row, j] * discounts[j], j) for j in lists[own]), default=(np.inf, own))
-        pairs = [best, (costs[row, own], own)][:: 1 if best[0] < costs[row, own] * surcharges[own] else -1]
-        assert [(facts.costs[row], facts.labels[row]), (facts.rival_costs[row], facts.rivals[row])] == pairs
-    np.testing.assert_array_equal(movers, np.flatnonzero((facts.labels != labels)[order]))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

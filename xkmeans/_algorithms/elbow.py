@@ -21,6 +21,7 @@ _NOISE_EFFORT = 0.1  # Without a search, many clusters would fit noise worse tha
 # Over the root of the rows, how far the log of a share must fall below that of noise: about three of its standard
 # deviations. Those fall with the root of the columns, but the shape of real noise is less and less like a box.
 _MARGIN, _MARGIN_COLUMNS = 3.4, 3
+_MOST_MARGIN = 0.7  # Half of what noise leaves is always enough, or a handful of rows could show no groups.
 _FEW_CLUSTERS, _CLUMP_ROWS = (
     10,
     10,
@@ -58,4 +59,4 @@ def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: 
         shares.append(fit(context, k).cost / (fit(context, 1).cost or 1))
     margin = _MARGIN / math.sqrt(n * min(sample.d, _MARGIN_COLUMNS))
     margin *= 1 + _CLUMP_ROWS * max(0, k - _FEW_CLUSTERS) / n
-    return bool(remaining <= np.mean(shares) * math.exp(-margin))
+    return bool(remaining <= np.mean(shares) * math.exp(-min(margin, _MOST_MARGIN)))

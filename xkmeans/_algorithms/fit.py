@@ -124,7 +124,7 @@ def start(context: FitContext, k: int, starts: Iterator[np.ndarray] | None) -> t
     No pass is spent on that of a sole start which has been grown, or is one of `starts`.
     """
     rows, sample, options = context.rows, context.sample.rows, context.options
-    grows = sketch_search.suits(rows.metric, k) and not options.given_start
+    grows = sketch_search.suits(rows.metric, k) and not options.given_start and options.init == "k-means++"
     needs_cost = options.n_init > 1 or not (grows or starts)
     best = None
     costs: list[float] = []

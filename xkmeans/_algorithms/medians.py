@@ -68,7 +68,7 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
             most_listed /= 4
             continue
         passes += 1
-        stats = stats._replace(weights=stats.weights.reshape(len(start), -1))
+        entries, stats = stats.listed, stats._replace(weights=stats.weights.reshape(len(start), -1))
         unknown &= stats.weights > 0
         totals = np.where(stats.weights > 0, stats.weights, 1)
         if bracket is None:
@@ -77,7 +77,7 @@ def medians(clusters: Clusters) -> tuple[np.ndarray, float]:
             spacings = _SPACING * stats.table[SPREAD] / totals / np.maximum(sizes, 1)[:, None]
 
         half = totals / 2
-        listed = _on_heavy_side(stats, stats.listed, pivots, half)
+        listed = _on_heavy_side(stats, entries, pivots, half)
         below, through, median = _locate(stats, listed, pivots, half)
         is_lower, is_higher = unknown & (below > half), unknown & (through < half)
         located = unknown & ~is_lower & ~is_higher

@@ -95,7 +95,7 @@ class Search:
         given = Neighbours(self.rows, partition)
         budget = effort * budget_of(self.rows, self.table_rows, k)
         patience = _PATIENCE * effort if self.rows.n < self.table_rows else math.inf
-        self._polishes &= budget >= _LEAST_POLISHED_BUDGET
+        self._polishes &= budget / min(effort, 1) >= _LEAST_POLISHED_BUDGET
         if not self._polishes:
             best = self._breathe_for(given, budget, patience, done)
         elif k <= _FEW_CLUSTERS:

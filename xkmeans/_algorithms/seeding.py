@@ -26,6 +26,7 @@ _SAMPLE_ROWS = 8192
 _SAMPLE_CELLS = 1 << 23  # in those rows at most, as the sample is outside the memory budget
 _LEAST_ROWS_PER_CLUSTER, _MOST_ROWS_PER_CLUSTER = 100, 400
 _SMALL_SHARE = 10
+_NEARLY_ALL = 1.5  # A table of at most this many times the sample's size is its own sample.
 _PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by need only be rough,
 _PILOT_ROWS, _MOST_CELLS = 2048, 32  # and have so many clusters at most.
 # A pool for random rows has so many that it holds k distinct ones, unless the table is mostly repeats.
@@ -53,7 +54,7 @@ def working_sample(
     `look` is shown the rough partition of all rows that the sample is drawn by. `size` replaces the usual one.
     """
     size = size or sample_size(rows.n, rows.d, k)
-    if rows.n <= 2 * size:  # Drawing would take longer than it saves.
+    if rows.n <= _NEARLY_ALL * size:  # Drawing would take longer than it saves.
         return Sample.whole(rows, k)
     cells = min(k, _MOST_CELLS)
     pilot = sample_by_weight(rows, max(min(size // _PILOT_SHARE, _PILOT_ROWS), _POOL_ROWS), cells, rng).rows

@@ -55,10 +55,10 @@ def grow_on_sketch(
     take_passes(1)
     if not partition.is_sharp():
         return None
-    for left in reversed(range(doublings)):
-        partition.split(math.ceil(k / 2**left) - partition.k)
+    for doubled in range(1, doublings + 1):
+        partition.split(math.ceil(k / 2 ** (doublings - doubled)) - partition.k)
         take_passes(1)
-        done(_GROWING_SHARE * (1 - left / doublings))
+        done(_GROWING_SHARE * doubled / doublings)
     left, cost = float(breaths), partition.cost()
     while left > 0:
         partition.split(k + math.ceil(_FIRST_DEPTH * k * left / breaths) - partition.k, _NOISE)

@@ -20,7 +20,7 @@ def on_workers(address: str, rows: EncodedRows, work: Callable[[Any], T]) -> T:
     with _connect(address) as client:
         for _ in range(_ATTEMPTS):
             _wait_for_a_worker(client, address)
-            workers, chunks = set(client.nthreads()), []
+            workers, chunks = set(client.nthreads()), list[Any]()
             try:
                 X, chunks = rows.scattered(client)
                 return work(X)

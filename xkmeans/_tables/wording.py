@@ -12,5 +12,5 @@ def listed(items: Sequence[str], most: int, count: int | None = None) -> str:
     """The first `most` of some items, and how many more there are of `count`, if they are not all given."""
     shown = items[:most]
     more = (len(items) if count is None else count) - len(shown)
-    separator = "; " if any(", " in item for item in shown) else ", "
+    separator = "; " if any(", " in item.partition(" (")[0] for item in shown) else ", "  # as in "Korea, Rep."
     return separator.join(shown) + (f" and {more:,} more" if more else "")

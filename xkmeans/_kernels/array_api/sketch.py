@@ -9,6 +9,7 @@ from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, 
 
 _CALL_WORK = 3e6  # multiply-adds that take a CPU as long as the calls for one run of rows
 _GPU_CALL_WORK = 1e10
+_CLUSTERS_AT_ONCE, _GPU_CLUSTERS_AT_ONCE = 16, 512  # With more, the product would take longer than its calls.
 
 
 def sketch_of(block: Block, origin: np.ndarray, scale: float) -> Sketch:
@@ -91,14 +92,17 @@ def _at_places(device: Device, matrix: Array, places: Array) -> np.ndarray:
 
 
 def transfer(device: Device, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
+    """A few clusters at a time, by a product with a matrix that has each row's weight in its cluster's place."""
     xp, edges = device.xp, transfers.edges
-    for slab in device.slabs(len(transfers.rows), centers.cells.shape[1]):
-        weighted = _floats(device, sketch.cells, device.put(transfers.rows[slab]))
-        weighted *= device.put(transfers.weights[slab])[:, None]
-        first, stop = edges.searchsorted(slab.start, "right") - 1, edges.searchsorted(slab.stop)
-        ends = np.minimum(edges[first + 1 : stop + 1], slab.stop) - slab.start
-        running = xp.take(xp.cumulative_sum(weighted, axis=0), device.put(ends - 1), axis=0)
-        centers.sums[transfers.clusters[first:stop]] += np.diff(to_host(running), axis=0, prepend=0)
+    at_once = _GPU_CLUSTERS_AT_ONCE if device.on_accelerator else _CLUSTERS_AT_ONCE
+    places = np.arange(len(transfers.clusters)).repeat(np.diff(edges))
+    for some in slices(len(transfers.clusters), at_once):
+        first, own = edges[some.start], device.arange(some.start, some.stop)[:, None]
+        for slab in device.slabs(edges[some.stop] - first, max(centers.cells.shape[1], some.stop - some.start)):
+            run = slice(first + slab.start, first + slab.stop)
+            weights = xp.astype(own == device.put(places[run]), xp.float64) * device.put(transfers.weights[run])
+            change = product(weights, _floats(device, sketch.cells, device.put(transfers.rows[run])))
+            centers.sums[transfers.clusters[some]] += to_host(change)
     changed = transfers.clusters
     means = np.rint(centers.sums[changed] * (1 / np.maximum(centers.weights[changed], 1))[:, None])
     centers.cells[changed], centers.norms[changed] = means, np.vecdot(means, means)

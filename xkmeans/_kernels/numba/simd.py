@@ -393,7 +393,7 @@ class Variable:
         builder().store(new.code, self._slot)
 
 
-def steps(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
+def steps(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     """A run-time loop; its Python body runs once. LLVM is told to leave it rolled, which saves compile time."""
     code = builder()
     index = Variable(constant(start))

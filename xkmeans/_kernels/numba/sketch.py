@@ -177,7 +177,7 @@ def _fetch_row(cells: Memory, row: Value) -> None:
 @inlined
 def _round_mean(centers: SketchCenters, cluster: int) -> None:
     sums, cells = centers.sums[at(cluster)], centers.cells[at(cluster)]
-    share, norm = 1 / max(centers.weights[at(cluster)], 1.0), 0
+    share, norm = 1 / max(centers.weights[at(cluster)], 1.0), np.int32(0)
     for column in range(len(sums)):
         cell = np.int32(np.rint(sums[column] * share))
         cells[column] = cell
