@@ -22,13 +22,13 @@ from xkmeans._algorithms.sampling import centers_at
 from xkmeans._data.memory import MemoryRows
 
 # A descent stops once a step saves less than one of these shares of the cost, over the root of k.
-_ROUGH = 3e-3  # for one whose centres will be moved again
+_ROUGH = 1e-2  # for one whose centres will be moved again
 _FINE = 3e-4  # for one whose cost will be compared
 _WORTHWHILE = 1e-4  # Likewise for a round of Hartigan's moves. A breath must save this share to count as a success.
 
 _PASS_OVERHEAD = 5e6  # what a pass costs besides its arithmetic, in multiply-adds
 _TINY_CELLS = 2e4  # Far larger tables are past the reach of the very best optimum.
-_TABLE_PASSES = 5  # The search may cost as much as this many passes over the whole table.
+_TABLE_PASSES = 7  # The search may cost as much as this many passes over the whole table.
 _DESCENT_PASSES = 2  # what a descent is charged beyond its steps: its first assignment, and the rows' costs
 _PROPOSAL_PASSES, _MOVE_PASSES = 2, 3  # likewise for finding Hartigan's moves, and for making them
 _LEAST_POLISHED_BUDGET = 50  # Fewer passes are better spent on breaths alone.

@@ -25,10 +25,10 @@ INITS = ("k-means++", "random", "uniform")
 _SAMPLE_ROWS = 8192
 _SAMPLE_CELLS = 1 << 23  # in those rows at most, as the sample is outside the memory budget
 _LEAST_ROWS_PER_CLUSTER, _MOST_ROWS_PER_CLUSTER = 100, 400
-_SMALL_SHARE = 10
+_SMALL_SHARE = 6
 _NEARLY_ALL = 1.5  # A table of at most this many times the sample's size is its own sample.
 _PILOT_SHARE, _PILOT_TRIALS = 4, 2  # The partition that the sample is drawn by need only be rough,
-_PILOT_ROWS, _MOST_CELLS = 2048, 32  # and have so many clusters at most.
+_PILOT_ROWS, _MOST_CELLS = 2048, 64  # and have so many clusters at most.
 # A pool for random rows has so many that it holds k distinct ones, unless the table is mostly repeats.
 _POOL_ROWS_PER_CLUSTER, _POOL_ROWS = 4, 256
 

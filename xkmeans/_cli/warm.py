@@ -3,22 +3,18 @@
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, product
 
 from xkmeans._cli.arguments import as_usage_error
 from xkmeans._core.metrics import METRICS, Metric
 from xkmeans._kernels import background, cache, cuda, readiness
-from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, SHORTLISTS, STRIDED, CpuVariant
+from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, SHORTLISTS, SKETCH, STRIDED, CpuVariant
 from xkmeans._kernels.triton import availability
 from xkmeans._kernels.urgency import Urgency
 
 _DTYPE_NAMES = {"d": "float64", "f": "float32", "B": "uint8"}
-_JOB_NAMES = {
-    (FIT, BY_ROW): "row-major",
-    (FIT, STRIDED): "column-major",
-    (PAIRS, STRIDED): "distances",
-    (SHORTLISTS, BY_ROW): "nearest",
-}
+_JOB_NAMES = {FIT: "fits", SKETCH: "many clusters", SHORTLISTS: "nearest", PAIRS: "distances"}
+_ORDER_NAMES = {BY_ROW: "row-major", STRIDED: "any order"}
 
 
 def run(arguments: Namespace) -> None:
@@ -44,15 +40,21 @@ def run(arguments: Namespace) -> None:
 
 def _compiled_for_cpu(p: float) -> Iterator[tuple[str, str]]:
     """Compile each variant, and then yield its name in the cache and in words."""
-    for dtype, dtype_name in _DTYPE_NAMES.items():
-        for (job, order), job_name in _JOB_NAMES.items():
-            if dtype != "B" or job_name != "column-major":  # Only row-major bytes are read in place.
-                variant = CpuVariant(job, dtype, order, p)
-                readiness.load(variant, Urgency(0, waits=True))
-                yield variant.name, f"p={p:g}, {dtype_name}, {job_name}"
-    variant = CpuVariant(FIT, "d", BY_ROW, p, gaps=True)
-    readiness.load(variant, Urgency(0, waits=True))
-    yield variant.name, f"p={p:g}, float64, tables with gaps"
+    variants = [
+        CpuVariant(job, dtype, order, p) for dtype, job, order in product(_DTYPE_NAMES, _JOB_NAMES, _ORDER_NAMES)
+    ]
+    for variant in filter(_can_come_about, [*variants, CpuVariant(FIT, "d", BY_ROW, p, gaps=True)]):
+        readiness.load(variant, Urgency(0, waits=True))
+        words = _JOB_NAMES[variant.job], _DTYPE_NAMES[variant.dtype], _ORDER_NAMES[variant.order]
+        yield variant.name, f"p={p:g}, {', '.join(words)}{', with gaps' * variant.gaps}"
+
+
+def _can_come_about(variant: CpuVariant) -> bool:
+    if variant.job == PAIRS:
+        return variant.order == STRIDED
+    if variant.job == SKETCH and variant.p != 2:
+        return False
+    return variant.dtype != "B" or variant.order == BY_ROW  # Only row-major bytes are read in place.
 
 
 def _compiled_for_gpu(p: float) -> Iterator[tuple[str, str]]:

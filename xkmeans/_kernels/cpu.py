@@ -15,7 +15,7 @@ from xkmeans._core.metrics import Metric
 from xkmeans._kernels import readiness
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
-from xkmeans._kernels.numba.variants import FIT, PAIRS, SHORTLISTS, CpuVariant
+from xkmeans._kernels.numba.variants import FIT, PAIRS, SHORTLISTS, SKETCH, CpuVariant
 from xkmeans._kernels.pivots import Pivots, PivotStats
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offers, Query, StepPlan, StepsTaken
@@ -27,7 +27,7 @@ class CpuKernels:
     """Its `name` is that of the set which took the last block."""
 
     centers_device = HOST
-    _sketched: Block  # that of the last sketch
+    _sketched: Block  # that of the last sketch, whose variant serves the operations on it
 
     def __init__(self, metric: Metric, n_threads: int | None, urgency: Urgency) -> None:
         self.metric = metric
@@ -45,6 +45,8 @@ class CpuKernels:
 
             self.tuned = NumbaKernels(self.metric, self._n_threads, readiness.loaded)
         chosen: Kernels = self.tuned if is_ready else self.portable
+        if is_ready and job == SKETCH:
+            self.tuned.context.compiled_for(block, job)  # Its kernels may have come since the sketch was made.
         if job == FIT:
             self._last, self.name = chosen, chosen.name
         return chosen
@@ -97,16 +99,16 @@ class CpuKernels:
 
     def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
         self._sketched = block
-        return self._set_for(block).sketch(block, origin, scale)
+        return self._set_for(block, SKETCH).sketch(block, origin, scale)
 
     def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:
-        return self._set_for(self._sketched).visit(sketch, centers, visit, facts)
+        return self._set_for(self._sketched, SKETCH).visit(sketch, centers, visit, facts)
 
     def sort_by_label(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._last.sort_by_label(labels, k)
+        return self._set_for(self._sketched, SKETCH).sort_by_label(labels, k)
 
     def transfer(self, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
-        self._last.transfer(sketch, centers, transfers)
+        self._set_for(self._sketched, SKETCH).transfer(sketch, centers, transfers)
 
     def positions(self, centers: Array) -> Array:
         return self.metric.positions(np.ascontiguousarray(HOST.put(centers), np.float64), np)

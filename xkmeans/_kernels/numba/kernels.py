@@ -33,7 +33,7 @@ from xkmeans._kernels.numba.sketch import round_rows, sort_by_label, transfer, v
 from xkmeans._kernels.numba.steps import PACKING_WORK, Stepper
 from xkmeans._kernels.numba.tactics import first_form, plain_tactics
 from xkmeans._kernels.numba.target import TILE
-from xkmeans._kernels.numba.variants import FIT, PAIRS, SHORTLISTS, CpuVariant, Entries
+from xkmeans._kernels.numba.variants import FIT, PAIRS, SHORTLISTS, SKETCH, CpuVariant, Entries
 from xkmeans._kernels.pivots import Pivots, PivotStats, add_pivot_stats, blank_pivot_table, most_listed
 from xkmeans._kernels.poisson import PoissonSample
 from xkmeans._kernels.records import (
@@ -232,10 +232,10 @@ class NumbaKernels(ArrayApiKernels):
         return add_pivot_stats([found_by(thread) for thread in range(share.threads)], p)
 
     def sketch(self, block: Block, origin: np.ndarray, scale: float) -> Sketch:
-        view = self.context.view(block)
+        compiled, table = self.context.compiled_for(block, SKETCH), DenseTable.of(block)
         sketch = Sketch(np.empty((block.n, round_up(block.d, 2)), np.int16), np.empty(block.n, np.int32))
         share = self.pool.share(block.n, CHUNK, _TERM_WORK * sketch.cells.size)
-        self.pool.run(view.compiled[round_rows], share, view.table, np.pad(origin, (0, TILE)), scale, sketch)
+        self.pool.run(compiled[round_rows], share, table, np.pad(origin, (0, TILE)), scale, sketch)
         return sketch
 
     def visit(self, sketch: Sketch, centers: SketchCenters, visit: Visit, facts: RowFacts) -> np.ndarray:

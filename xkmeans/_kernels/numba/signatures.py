@@ -37,7 +37,7 @@ from xkmeans._kernels.numba.records import (
 )
 from xkmeans._kernels.numba.tactics import TACTICS
 from xkmeans._kernels.numba.updates import Centers
-from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, SHORTLISTS, CpuVariant
+from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, SHORTLISTS, SKETCH, CpuVariant
 from xkmeans._kernels.records import Offers
 from xkmeans._kernels.screen import Screen, Slack
 from xkmeans._kernels.sketch import Candidates, RowFacts, Sketch, SketchCenters, Transfers, Visit
@@ -54,8 +54,6 @@ _TACTICS = from_dtype(TACTICS)[::1]
 _BOUNDS, _SUMS, _CACHE = typeof(NO_BOUNDS), typeof(NO_SUMS), typeof(NO_BEST_TWO)
 _SCRATCH, _LOCALS = typeof(TileScratch.of(1, 1, 1)), typeof(ThreadLocals.of(1, 1))
 _PACKED = typeof(PackedCenters.of(Screen(1.0, np.zeros(1), False, Slack(0, 0, 0)), 1, 1))
-_SKETCH = NamedTuple((int16[:, ::1], _LABELS), Sketch)
-_SKETCH_CENTERS = typeof(SketchCenters.empty(2, 2))
 
 
 def signatures_of(variant: CpuVariant) -> Signatures:
@@ -71,6 +69,8 @@ def signatures_of(variant: CpuVariant) -> Signatures:
     if variant.job == SHORTLISTS:
         found = {shortlists.fill_shortlists: (int64, table, _MATRIX, _PACKED, _SCRATCH, int32[:, ::1], _MATRIX)}
         return _threaded(tag, found) | _for_metric(tag) | serve
+    if variant.job == SKETCH:
+        return _for_sketch(table) | serve
     return _for_table(tag, table, variant) | _for_metric(tag) | _for_all() | serve
 
 
@@ -88,10 +88,24 @@ def _for_table(tag: MetricTag, table: Any, variant: CpuVariant) -> Signatures:
     if variant.p != 2 and not variant.gaps:
         cubes, tables = float64[:, :, ::1], float64[:, :, :, ::1]
         found[pivots.weigh] = table, _LABELS, cubes, _VECTOR, tables, _MATRIX, cubes, int64[:, ::1]
-    if variant.p == 2 and not variant.gaps:
-        found[sketch.round_rows] = table, _VECTOR, float64, _SKETCH
     word = from_dtype(np.dtype(f"u{np.dtype(variant.dtype).itemsize}"))
     return _threaded(tag, found) | _threaded(_ANY_METRIC, {passes.find_extent: (word[::1], word, word[:, ::1])})
+
+
+def _for_sketch(table: Any) -> Signatures:
+    floats, rows, clusters = (
+        float32[::1],
+        NamedTuple((int16[:, ::1], _LABELS), Sketch),
+        typeof(SketchCenters.empty(2, 2)),
+    )
+    visit = NamedTuple((_INDICES, _LABELS, NamedTuple((_INDICES, _LABELS), Candidates), floats, floats), Visit)
+    facts = NamedTuple((_LABELS, floats, _LABELS, floats), RowFacts)
+    threaded = {
+        sketch.round_rows: (table, _VECTOR, float64, rows),
+        sketch.visit_rows: (rows, clusters, visit, _SCRATCH, facts, boolean[::1]),
+        sketch.transfer: (rows, clusters, NamedTuple((_LABELS, _INDICES, _INDICES, _VECTOR), Transfers)),
+    }
+    return _threaded(_ANY_METRIC, threaded) | {sketch.sort_by_label: (_ANY_METRIC, _LABELS, _INDICES, _INDICES)}
 
 
 def _for_metric(tag: MetricTag) -> Signatures:
@@ -103,12 +117,7 @@ def _for_metric(tag: MetricTag) -> Signatures:
 
 
 def _for_all() -> Signatures:
-    floats, candidates = float32[::1], NamedTuple((_INDICES, _LABELS), Candidates)
-    visit = NamedTuple((_INDICES, _LABELS, candidates, floats, floats), Visit)
-    facts = NamedTuple((_LABELS, floats, _LABELS, floats), RowFacts)
     threaded = {
-        sketch.visit_rows: (_SKETCH, _SKETCH_CENTERS, visit, _SCRATCH, facts, boolean[::1]),
-        sketch.transfer: (_SKETCH, _SKETCH_CENTERS, NamedTuple((_LABELS, _INDICES, _INDICES, _VECTOR), Transfers)),
         moves.gather: (int64, _LOCALS, _SUMS, _MATRIX),
         vectors.add_digits: (_VECTOR, _VECTOR, _DIGITS),
         vectors.draw: (int64, float64, _VECTOR, _LABELS, _VECTOR, _VECTOR, boolean[::1]),
@@ -121,7 +130,6 @@ def _for_all() -> Signatures:
     plan = *job_and_calls, progress, _TACTICS, request, workload
     arrays = typeof(Centers(*[NO_CENTERS] * len(Centers._fields))), _SUMS, _BOUNDS, _VECTOR, _CACHE
     return _threaded(_ANY_METRIC, threaded) | {
-        sketch.sort_by_label: (_ANY_METRIC, _LABELS, _INDICES, _INDICES),
         passes.list_flags: (_ANY_METRIC, uint32[:, ::1], _LABELS, _INDICES),
         seeds.pick_seeds: (_ANY_METRIC, offers, _VECTOR, _VECTOR, int64, _INDICES),
         descent.take_steps: (_ANY_METRIC, *plan, *arrays, boolean, _LOCALS, _MATRIX),

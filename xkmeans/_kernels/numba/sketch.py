@@ -88,6 +88,15 @@ def _load_tile(sketch: Any, rows: Memory, size: Value, scratch: Any) -> None:
         scratch.lanes[NORM + part] = vector([sketch.norms[index] for index in indices]).view(F32)
 
 
+def _list_words(count: Value, scratch: Any) -> Value:
+    """List the words that are not zero in every row, as many are in pictures and categories. Returns how many."""
+    listed = Variable(constant(0))
+    for word in steps(0, count):
+        scratch.word_list[listed.value] = word.to(I32)
+        listed.value += ((~scratch.words.load(word * TILE, TILE).equals(0)).flags() > 0).to(I64)
+    return listed.value
+
+
 def _list_lines(cells: Memory, rows: Memory, count: Value, lines: Memory) -> Value:
     """Note the addresses of some rows' cache lines, as far as there is room. Returns how many."""
     listed = Variable(constant(0))
@@ -107,9 +116,10 @@ def _rank_tile(sketch: Any, centers: Any, visit: Any, first: Value, size: Value,
     coming = least(visit.rows.size - first - size, TILE)
     prefetcher = Prefetcher(scratch.lines, _list_lines(sketch.cells, visit.rows + first + size, coming, scratch.lines))
     words = _as_words(centers.cells)
+    in_use = _list_words(words.shape[1], scratch)
 
     def costs_at(labels: list[Value]) -> Any:
-        columns = steps(0, words.shape[1])
+        columns = (scratch.word_list[place].to(I64) for place in steps(0, in_use))
         for place, part, dot in accumulate(scratch.words, words, columns, labels, pair_dot, prefetcher):
             row_norms = scratch.lanes.load(NORM + part, LANES).view(I32)
             yield labels[place], part, (row_norms + centers.norms[labels[place]] - dot - dot).to(F32)

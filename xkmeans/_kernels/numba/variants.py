@@ -12,6 +12,7 @@ NAME_PREFIX = "numba"
 # What is compiled together.
 FIT = "fit"  # all that fits and `predict` need
 PAIRS = "pairs"  # distances between all pairs, which read a table in any order alike
+SKETCH = "sketch"  # what a default fit of many clusters needs besides
 SHORTLISTS = "shortlists"  # each row's nearest few centres
 
 # How a table lies in memory.
