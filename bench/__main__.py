@@ -3,10 +3,11 @@
   quick         the grid on a few small tables, in about a minute (the default)
   grid          Lloyd iterations from one start, over n, d, k, dtype and metric, or on your own --table
   real          the same on public tables; XKMEANS_DATA names their folder
+  fresh         the same on random parts of those, which no constant was tuned on
   shapes        the same on 30 random shapes, beside scikit-learn
-  quality       whole default fits: cost against time
+  quality       whole default fits: cost against time; with --fresh, or --index for thousands of clusters
   choosing      how often choose_k finds the k of labelled tables, and says that noise has none
-  operations    other inputs, metrics, scores and choose_k, small tables, memory, threads and start-up
+  operations    other inputs, metrics, scores and choose_k, small tables, memory and threads
   command-line  the command line, as whole processes
   first-run     first processes with nothing compiled, and the compile itself
   large         streaming, Dask and mini-batches
@@ -19,7 +20,7 @@ import os
 import sys
 from importlib import import_module
 
-SUITES = dict.fromkeys(["quick", "grid", "real", "shapes"], "lloyd") | {
+SUITES = dict.fromkeys(["quick", "grid", "real", "fresh", "shapes"], "lloyd") | {
     name: name.replace("-", "_")
     for name in ["quality", "choosing", "operations", "command-line", "first-run", "large", "gpu"]
 }

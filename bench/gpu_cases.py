@@ -26,6 +26,7 @@ NEEDS = {
     "triton": {"triton"},
     "triton+sums": {"triton"},
     "predict": {"triton"},
+    "nearest": {"triton"},
     "torch": {"torch"},
     "flashlib": {"torch", "flashlib"},
     "e-means": {"torch", "faiss.contrib.e_means"},
@@ -88,14 +89,15 @@ class Bench:
             with open_rows(X, Metric.named(metric), Engine("cupy", "tuned"), len(start)) as rows:
                 return {"seconds": self.timed(lambda: call(rows), 20)[0], "passes": 1}
 
-        def predict():
+        def predict(method="predict", *m):
             fit = xkmeans.kmeans(X, len(start), init=start, max_iter=1, metric=metric, kernels="tuned")
-            return {"seconds": self.timed(lambda: fit.predict(X, kernels="tuned"), 20)[0], "passes": 1}
+            return {"seconds": self.timed(lambda: getattr(fit, method)(X, *m, kernels="tuned"), 20)[0], "passes": 1}
 
         return {
             "triton": lambda: measure(lambda rows: rows.kernels.nearest(rows.block, Query(centers))),
             "triton+sums": lambda: measure(lambda rows: Partition(rows, centers)),
             "predict": predict,
+            "nearest": lambda: predict("nearest", 3),
         }
 
     def lloyd_contenders(self, X, start, metric):

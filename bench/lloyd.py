@@ -25,7 +25,7 @@ def parse(suite):
         )
         metrics = ["euclidean", "cosine", "manhattan"]
         parser.add_argument("--metric", nargs="+", choices=metrics, default=metrics[: 1 if quick else 3])
-    if suite == "shapes":
+    if suite in ("shapes", "fresh"):
         parser.add_argument("--seed", type=int, default=0)
     default = ["xkmeans", "scikit-learn"] if suite == "shapes" else None
     parser.add_argument("--who", nargs="+", default=default, help="contenders, by their names in the table")
@@ -39,6 +39,8 @@ def parse(suite):
 def cases_of(suite, options):
     if suite == "real":
         return tables.real_cases() + tables.synthetic_cases()
+    if suite == "fresh":
+        return tables.fresh_cases(options.seed)
     if suite == "shapes":
         return tables.random_cases(30, options.seed)
     sources = [("clustered", partial(tables.clustered, n, d)) for n, d in product(options.n, options.d)]

@@ -9,6 +9,8 @@ import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from timeit import timeit
 from unittest import mock
@@ -16,7 +18,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
-from sklearn import cluster, metrics
+from sklearn import cluster, datasets, metrics
 
 import xkmeans
 from bench.measure import duration, markdown, side_by_side, write
@@ -64,6 +66,26 @@ def prediction():
         yield from compare(f"{method}, 1,000,000 x 16, k=64", {"": calls[0]}, {"scikit-learn": calls[1]})
     calls = [repeated(partial(model.predict, X[:1]), 500) for model in (ours, theirs)]
     yield from compare("predict, one row", {"": calls[0]}, {"scikit-learn": calls[1]}, per=500)
+
+
+def search():
+    if not find_spec("faiss"):
+        return
+    X = noise(50_000, 128)
+    fit = xkmeans.kmeans(X[:5000], 4096, init=X[:4096], max_iter=1, kernels="tuned")
+    index = import_module("faiss").IndexFlatL2(128)
+    index.add(fit.centers)
+    ours, theirs = partial(fit.nearest, X, 8, kernels="tuned"), partial(index.search, X, 8)
+    yield from compare("nearest, 50,000 x 128, k=4,096, m=8", {"": ours}, {"FAISS": theirs})
+    ours, theirs = repeated(partial(fit.predict, X[:1]), 200), repeated(partial(index.search, X[:1], 1), 200)
+    yield from compare("predict, one row of 128, k=4,096", {"": ours}, {"FAISS": theirs}, per=200)
+
+
+def elbow_loop():
+    X = datasets.load_digits().data
+    ours = lambda: [xkmeans.kmeans(X, k, kernels="tuned") for k in range(2, 21)]  # noqa: E731
+    theirs = lambda: [cluster.KMeans(k).fit(X) for k in range(2, 21)]  # noqa: E731
+    yield from compare("fits at k = 2 to 20, 1,797 x 64", {"": ours}, {"scikit-learn": theirs})
 
 
 def repeated(call, times):
@@ -238,6 +260,8 @@ PARTS = {
     for part in (
         inputs,
         prediction,
+        search,
+        elbow_loop,
         small,
         other_metrics,
         distances,

@@ -92,3 +92,37 @@ def random_cases(count, seed):
                 Case(kind.__name__, partial(kind, n, d, seed=len(cases)), k, str(rng.choice(["float32", "float64"])))
             )
     return cases
+
+
+def _patches():
+    """Every square of 6 by 6 pixels in the photograph."""
+    squares = np.lib.stride_tricks.sliding_window_view(_public("pixels_coffee").reshape(400, 600, 3), (6, 6), (0, 1))
+    return squares.reshape(-1, 6 * 6 * 3)
+
+
+def index_cases():
+    """Thousands of clusters, as for a vector index."""
+    public = [
+        Case("tokens", partial(_public, "token_vectors"), 1024),
+        Case("mnist", partial(_public, "mnist"), 1024),
+        Case("patches", _patches, 4096),
+    ]
+    return public * bool(real_cases()) + [Case("clustered", partial(clustered, 300_000, 96), 8192)]
+
+
+def fresh_cases(seed):
+    """Tables that no constant was tuned on: from each of the usual ones, random rows and columns and a random k."""
+    rng = np.random.default_rng(seed)
+
+    def part_of(whole, k, seed):
+        own, X = np.random.default_rng(seed), whole.make()
+        columns = own.permutation(np.flatnonzero(np.ptp(X, axis=0)))
+        columns = columns[: max(2, round(len(columns) ** own.uniform(0.6, 1)))]
+        n = min(len(X) * own.uniform(0.2, 1), 5e8 / (len(columns) + 10) / (k + 10))  # Ten restarts must be bearable.
+        return X[np.sort(own.permutation(len(X))[: max(int(n), 40 * k)])][:, np.sort(columns)]
+
+    cases = []
+    for whole in real_cases() + synthetic_cases():
+        k, dtype = round(4 * 75 ** rng.random()), str(rng.choice(["float32", "float64"]))
+        cases.append(Case(whole.name, partial(part_of, whole, k, rng.integers(1 << 30)), k, dtype))
+    return cases

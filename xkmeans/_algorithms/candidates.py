@@ -12,7 +12,7 @@ from xkmeans._kernels.sketch import Candidates
 _FEW_CLUSTERS = 32  # So many all list one another, as no list would be shorter.
 
 _RIVALS, _FURTHER_RIVALS, _SUITORS = 32, 24, 8  # that are drawn for each cluster. About a third of them differ.
-_LEAST_STRANGERS, _MOST_STRANGERS = 4, 128  # where lists miss no row's rival, and where they miss all
+_LEAST_STRANGERS, _MOST_STRANGERS = 4, 64  # where lists miss no row's rival, and where they miss all
 _ASKED = 4  # rows of each cluster, that tell whether a stranger became their rival
 
 

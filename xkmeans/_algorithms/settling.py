@@ -10,7 +10,7 @@ _WORTHWHILE = 1.5e-4  # the share of the cost that a step must save, at that `to
 # In fewer columns than these, bounds skip most rows, and a step need save only as much less.
 _WIDE, _NARROWEST = 32, 2
 # Each cluster past these adds to what it must save. A step then takes as long as many passes over a sketch.
-_MANY_CLUSTERS, _PER_CLUSTER, _MOST = 512, 4e-6, 1e-2
+_MANY_CLUSTERS, _PER_CLUSTER, _MOST = 512, 1e-5, 1e-2
 _MOMENTUM = 0.8  # With more, the centres overshoot.
 _QUICK_STEP = 5e6  # multiply-adds. So small a table takes plain steps, and often ends at a fixed point.
 

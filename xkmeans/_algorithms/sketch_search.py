@@ -24,7 +24,7 @@ _FIRST_DEPTH = 0.25  # the share of k that the first breath adds
 _BREATHS = 5
 _PASSES = 2  # in each breath
 _RESTING_PASSES = 2
-_RICH = 0.004  # A breath that saves this share of the cost counts only half, so that the search goes on for longer.
+_RICH = 0.008  # A breath that saves this share of the cost counts only half, so that the search goes on for longer.
 _GROWING_SHARE = 0.25  # of the time
 _NOISE = 0.5  # in the choice of clusters to split, or those that did not pay would be split again
 
