@@ -59,3 +59,28 @@ def test_few_distinct_rows(distinct, recwarn):
 @given(st.lists(st.tuples(*[st.sampled_from([-1e300, -2.0, -5e-324, -0.0, 0.0, 1.0, 1.5])] * 3), min_size=1))
 def test_the_order_of_centres_is_pythons(rows):
     assert lexicographic_order(np.array(rows)).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+
+
+def separated(kind, rng):
+    """Rows, weights and a k on which plain k-means++ does very well."""
+    if kind == "one-hot":
+        return np.eye(150)[rng.integers(150, size=6000)] + 0.01 * rng.normal(size=(6000, 150)), None, 150
+    if kind == "blobs":
+        return blobs(8000, 64, 100, rng.integers(99), spread=10), None, 100
+    if kind == "rare groups":
+        shares = np.arange(1, 301) ** -1.5
+        means = 100 * rng.normal(size=(300, 32))[rng.choice(300, 20_000, p=shares / shares.sum())]
+        return means + rng.normal(size=means.shape), None, 300
+    weights = (
+        np.exp(3 * rng.normal(size=6000)) if kind == "skewed weights" else np.where(np.arange(6000) < 600, 1, 1e-6)
+    )
+    return rng.normal(size=(6000, 16)), weights, 100
+
+
+@pytest.mark.parametrize("refine", [0.001, 1])
+@pytest.mark.parametrize("kind", ["one-hot", "blobs", "rare groups", "skewed weights", "a few heavy rows"])
+def test_growing_is_no_worse_than_the_textbook_fit(kind, refine):
+    for seed in range(3):
+        X, weights, k = separated(kind, np.random.default_rng(seed))
+        fits = [xkmeans.kmeans(X, k, sample_weight=weights, random_state=seed, refine=each) for each in (refine, False)]
+        assert fits[0].inertia < 1.01 * fits[1].inertia

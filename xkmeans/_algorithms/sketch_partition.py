@@ -15,13 +15,16 @@ from xkmeans._data.memory import MemoryRows
 from xkmeans._kernels.records import Query
 from xkmeans._kernels.sketch import RADIUS, Candidates, RowFacts, SketchCenters, Transfers, Visit
 
-_MEAN_WEIGHT = 256  # Weights are rounded to whole numbers of about this size, whose sums are exact.
+_TOTAL_WEIGHT = 2.0**37  # Weights are rounded to whole numbers of about this sum. Times any cell, it is exact.
 _LEAST_RADIUS = 1e-140  # keeps the scale finite
 _ROUNDING_COST = 1 / 12  # what rounding adds to a cost, for each column
 _SHARP = 50  # A sketch serves while the rows' costs are this many times that.
 _MOST_BATCHES, _BATCH_WORK = 8, 3e7  # A batch of fewer multiply-adds would not repay its calls.
 _SPLIT_STEPS = 2  # of 2-means, which turn a random cut toward the cluster's longest axis
 _SHUNNED = 1e6  # the "discount" of a cluster that has lost its rows in this pass, and with them its mean
+_WORTH_SPLITTING = 0.3  # of the clusters' mean cost. Where some are far costlier, the rest must wait for those.
+_OUTLYING = 4  # times the usual cost in its cluster, a row is given a centre of its own
+_STAND_IN_LOSS = 3  # A cluster is dropped in place of one that must stay only if it loses at most so many times more.
 _HEIR_VOTES = 8  # rows of a cluster that are asked for their rivals
 
 
@@ -43,7 +46,7 @@ class SketchPartition:
         self._scale = (RADIUS - math.sqrt(rows.d)) / max(radius, _LEAST_RADIUS)  # Rounding can lengthen a row.
         self._sketch = self._kernels.sketch(rows.block, self._origin, self._scale)
         weights = weights_of(rows)
-        self.weights = np.ceil(weights / weights.mean() * _MEAN_WEIGHT)
+        self.weights = np.ceil(weights / weights.sum() * _TOTAL_WEIGHT)
         self._centers = SketchCenters.empty(slots, self._sketch.cells.shape[1])
 
         labels = to_host(self._kernels.nearest(rows.block, Query(rows.compute_device.put(positions)))).copy()
@@ -91,7 +94,7 @@ class SketchPartition:
 
     def _visit(self, rows: np.ndarray, labels: np.ndarray, candidates: Candidates) -> None:
         """A row pulls the centre that it joins closer, and its own would draw back. Each counts at the mean weight."""
-        counts = self._centers.weights / _MEAN_WEIGHT
+        counts = self._centers.weights * (self._rows.n / _TOTAL_WEIGHT)
         discounts = np.where(counts > 0, np.maximum(counts, 1) / (np.maximum(counts, 1) + 1), _SHUNNED)
         surcharges = np.maximum(counts, 2) / (np.maximum(counts, 2) - 1)
         self._settle(Visit(rows, labels, candidates, discounts.astype(np.float32), surcharges.astype(np.float32)))
@@ -134,17 +137,20 @@ class SketchPartition:
         return self.order[is_wanted.repeat(self.sizes)]
 
     def split(self, count: int, noise: float = 0.0) -> None:
-        """Cut the `count` costliest clusters in two. Chance takes a share of up to `noise` off each cost."""
+        """Cut up to `count` of the costliest clusters in two. Chance takes a share of up to `noise` off each cost."""
         if count <= 0:
             return
         costs = self.cluster_costs() * (self.sizes > 1)
-        scores = costs * (1 - noise * self._rng.random(self.slots))
+        is_worthwhile = costs >= _WORTH_SPLITTING * costs.sum() / self.k
+        scores = costs * is_worthwhile * (1 - noise * self._rng.random(self.slots))
         halves = np.flatnonzero(self.sizes == 0)[: min(count, np.count_nonzero(scores))]
         clusters = np.sort((-scores).argsort(kind="stable")[: len(halves)])
         if not len(clusters):
             return
         rows = self._members(clusters)
-        self._face_off(clusters, halves, self._drawn_by_cost(rows, self.sizes[clusters]))
+        drawn = self._drawn_by_cost(rows, self.sizes[clusters])
+        is_outlying = self.facts.costs[drawn[0]] * self._centers.weights[clusters] > _OUTLYING * costs[clusters]
+        self._face_off(clusters, halves, drawn, is_outlying)
         self.twins[clusters], self.twins[halves] = halves, clusters
 
         rivals, rival_costs = self.facts.rivals[rows], self.facts.rival_costs[rows]
@@ -158,18 +164,22 @@ class SketchPartition:
         self._regroup()
 
     def _drawn_by_cost(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """One from each run of `rows`."""
+        """Two from each run of `rows`: a first for all runs, and a second."""
         running, ends = np.append(0, (self.facts.costs[rows] * self.weights[rows]).cumsum()), sizes.cumsum()
         lows, highs = running[ends - sizes], running[ends]
-        places = running.searchsorted(lows + (highs - lows) * self._rng.random(len(sizes)), "right") - 1
+        places = running.searchsorted(lows + (highs - lows) * self._rng.random((2, len(sizes))), "right") - 1
         return rows[np.clip(places, ends - sizes, ends - 1)]
 
-    def _face_off(self, clusters: np.ndarray, halves: np.ndarray, toward: np.ndarray) -> None:
-        """Put two centres on either side of each cluster's mean, a quarter of the way to and from a row."""
+    def _face_off(self, clusters: np.ndarray, halves: np.ndarray, drawn: np.ndarray, is_outlying: np.ndarray) -> None:
+        """Put centres on either side of each mean, as two drawn rows lie; or one on the first, if it is outlying."""
         device, cells = self._rows.compute_device, self._centers.cells
         means = cells[clusters].astype(np.int32)
-        steps = (to_host(device.xp.take(self._sketch.cells, device.put(toward), axis=0)) - means) // 4
-        for slots, centers in ((clusters, means - steps), (halves, means + steps)):
+        first, second = (to_host(device.xp.take(self._sketch.cells, device.put(each), axis=0)) for each in drawn)
+        dither = self._rng.integers(-1, 2, cells.shape[1], np.int32)  # It parts groups that lie alike to both rows.
+        steps = (first.astype(np.int32) - second) // 4 + dither
+        near = np.where(is_outlying[:, None], means, means - steps)
+        far = np.where(is_outlying[:, None], first, means + steps)
+        for slots, centers in ((clusters, near), (halves, far)):
             cells[slots], self._centers.norms[slots] = centers, np.vecdot(centers, centers)
 
     def drop(self, count: int) -> None:
@@ -183,6 +193,7 @@ class SketchPartition:
         losses = np.bincount(facts.labels, (facts.rival_costs - facts.costs) * self.weights, self.slots)
         ranked = losses.argsort(kind="stable")
         ranked = ranked[self.sizes[ranked] > 0]
+        ranked = ranked[losses[ranked] <= _STAND_IN_LOSS * abs(losses[ranked[count - 1]])]
         votes = self.some_rivals(_HEIR_VOTES)[ranked]
         support = (votes[:, :, None] == votes[:, None, :]).sum(2) * (self.sizes[votes] > 0)
         heirs, staying, dropped = np.arange(self.slots, dtype=np.int32), set(), set[int]()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xkmeans._algorithms.candidates import Lister
+from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.sketch_partition import SketchPartition
 from xkmeans._core.metrics import Metric
 from xkmeans._data.memory import MemoryRows
@@ -21,10 +22,14 @@ from xkmeans._data.memory import MemoryRows
 SEEDS = 16  # So many centres come from k-means++. A fit of no more is better served by the exact search.
 
 _FIRST_DEPTH = 0.25  # the share of k that the first breath adds
-_BREATHS = 5
+_BREATHS, _LEAST_BREATHS = 5, 3  # With fewer, growing could do worse than k-means++.
 _PASSES = 2  # in each breath
 _RESTING_PASSES = 2
 _RICH = 0.008  # A breath that saves this share of the cost counts only half, so that the search goes on for longer.
+_VERY_RICH = 0.05  # One that saves this much is still parting whole groups, and does not count.
+_MOST_ROUNDS = 60  # of growing: enough for the most clusters, if each round adds a quarter
+_LEAST_ROWS = 2  # for each cluster. With fewer, no mean weight can stand for a row's own.
+_NEARLY_ALL = 0.95  # of the clusters. Any that are lacking are put on the costliest rows.
 _GROWING_SHARE = 0.25  # of the time
 _NOISE = 0.5  # in the choice of clusters to split, or those that did not pay would be split again
 
@@ -42,10 +47,12 @@ def suits(metric: Metric, k: int) -> bool:
 def grow_on_sketch(
     rows: MemoryRows, seeds: np.ndarray, k: int, effort: float, rng: np.random.Generator, done: Callable[[float], None]
 ) -> Grown | None:
-    """`k` centres from as many `seeds` or fewer; None if a sketch is too coarse. `done` is told the share that is."""
+    """`k` centres from as many `seeds` or fewer; None if no sketch suits the rows. `done` hears of progress."""
+    weights = weights_of(rows)
+    if weights.sum() ** 2 < _LEAST_ROWS * k * np.square(weights).sum():  # Kish's effective number of rows
+        return None
     partition = SketchPartition(rows, seeds, k + math.ceil(_FIRST_DEPTH * k), rng)
-    lister = Lister(partition, rng)
-    doublings, breaths = math.ceil(math.log2(k / partition.k)), math.ceil(_BREATHS * effort)
+    lister, breaths = Lister(partition, rng), max(_LEAST_BREATHS, math.ceil(_BREATHS * effort))
 
     def take_passes(count: int) -> None:
         for _ in range(count):
@@ -55,23 +62,28 @@ def grow_on_sketch(
     take_passes(1)
     if not partition.is_sharp():
         return None
-    for doubled in range(1, doublings + 1):
-        partition.split(math.ceil(k / 2 ** (doublings - doubled)) - partition.k)
+    for _ in range(_MOST_ROUNDS):
+        if partition.k >= k:
+            break
+        partition.split(k - partition.k)
         take_passes(1)
-        done(_GROWING_SHARE * doubled / doublings)
+        done(_GROWING_SHARE * partition.k / k)
     left, cost = float(breaths), partition.cost()
     while left > 0:
         partition.split(k + math.ceil(_FIRST_DEPTH * k * left / breaths) - partition.k, _NOISE)
         take_passes(_PASSES)
         partition.drop(partition.k - k)
         cost, before = partition.cost(), cost
-        left -= 0.5 if cost < before * (1 - _RICH) else 1
+        if cost >= before * (1 - _VERY_RICH):
+            left -= 0.5 if cost < before * (1 - _RICH) else 1
         done(1 - (1 - _GROWING_SHARE) * max(left, 0) / breaths)
-    for _ in range(_RESTING_PASSES):
+    for rested in range(_MOST_ROUNDS):
+        if rested >= _RESTING_PASSES and partition.k <= k:
+            break
         partition.split(k - partition.k)  # A cluster may have lost all its rows,
         partition.drop(partition.k - k)  # or too few have found an heir.
         take_passes(1)
-    if not partition.is_sharp():
+    if not partition.is_sharp() or not _NEARLY_ALL * k <= partition.k <= k:
         return None
     centers = partition.centers()
     if rows.metric.unit_rows:
