@@ -112,10 +112,12 @@ def test_a_signal_to_end_leaves_no_file(tmp_path, name):
     pd.DataFrame(oracle.blobs(60_000, 4, 3)).add_prefix("x").to_csv(
         tmp_path / "in.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1}
     )
-    command = [sys.executable, "-m", "xkmeans", "fit", "in.csv.gz", "-k", "3", "-o", "out.xlsx"]
     number = getattr(signal, name)
+    script = f"import runpy, signal; signal.signal(signal.{name}, signal.SIG_DFL)\n"  # The test run may ignore it.
+    script += "runpy.run_module('xkmeans', run_name='__main__')"
+    command = [sys.executable, "-c", script, "fit", "in.csv.gz", "-k", "3", "-o", "out.xlsx"]
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}}
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL), **options) as child:
+    with subprocess.Popen(command, **options) as child:
         while not any(tmp_path.glob(".*.part")) and child.poll() is None:
             time.sleep(0.01)
         time.sleep(0.5)
