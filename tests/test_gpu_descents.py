@@ -192,7 +192,7 @@ def test_a_sample_of_a_sample_uses_kernels_that_the_table_closes(gpu):
 
 
 def test_a_dask_task_leaves_a_small_chunk_on_its_gpu(gpu):
-    block = Setup(Metric(), Engine(), None).unchecked_block(gpu.put(X), None, 0)
+    block = Setup(Metric(), Engine(), None, work=0).unchecked_block(gpu.put(X), None, 0)
     assert block.device.name == "cupy"
 
 

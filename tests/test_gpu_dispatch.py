@@ -270,7 +270,8 @@ def test_the_benchmark_runs_in_its_tiny_mode(tmp_path):
     assert ("flashlib is not installed" in said) == (find_spec("flashlib") is None)
     rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
     assert not [row for row in rows if "error" in row]
-    assert {row["case"].split()[0] for row in rows} == {"ceilings", "lloyd", "pass", "small", "fit", "index"}
+    kinds = {row["case"].split()[0] for row in rows}
+    assert kinds == {"ceilings", "lloyd", "pass", "small", "fit", "table", "index"}
     assert [row["same_labels"] for row in rows if "same_labels" in row] == [True] * 4
 
 
