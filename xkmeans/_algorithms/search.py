@@ -31,7 +31,7 @@ _TINY_CELLS = 2e4  # Far larger tables are past the reach of the very best optim
 _TABLE_PASSES = 7  # The search may cost as much as this many passes over the whole table.
 _DESCENT_PASSES = 2  # what a descent is charged beyond its steps: its first assignment, and the rows' costs
 _PROPOSAL_PASSES, _MOVE_PASSES = 2, 3  # likewise for finding Hartigan's moves, and for making them
-_LEAST_POLISHED_BUDGET = 50  # Fewer passes are better spent on breaths alone.
+_LEAST_POLISHED_BUDGET = 50  # Fewer passes are better spent on breaths alone, unless a table has few rows.
 _HARTIGAN_ROUNDS = 4  # Later ones move few rows.
 
 _PATIENCE = 40  # breaths in a row that fail, after which a sample has no more to give
@@ -95,7 +95,7 @@ class Search:
         given = Neighbours(self.rows, partition)
         budget = effort * budget_of(self.rows, self.table_rows, k)
         patience = _PATIENCE * effort if self.rows.n < self.table_rows else math.inf
-        self._polishes &= budget / min(effort, 1) >= _LEAST_POLISHED_BUDGET
+        self._polishes &= self.rows.n <= _REMEMBERED_ROWS or budget / min(effort, 1) >= _LEAST_POLISHED_BUDGET
         if not self._polishes:
             best = self._breathe_for(given, budget, patience, done)
         elif k <= _FEW_CLUSTERS:
