@@ -27,9 +27,12 @@ from xkmeans._kernels.triton.tiles import Variant
 SHARED = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
 MATRIX_INSTRUCTIONS = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
 SHAPES = [(2, 4), (2, 16), (2, 32), (2, 64), (2, 128), (2, 256), (1, 8), (3, 8), (1.5, 8), (1.3, 8)]  # p, and columns
-VARIANTS = [(*layout, *shape) for layout in itertools.product(("f4", "f8"), (True, False)) for shape in SHAPES]
-SOME = [(90, "f4", True, 2, 256), (89, "f8", False, 1.3, 8)]
-TUNED = [(90, "f4", True, 2, d) for d in (16, 32, 64, 128, 256)]
+VARIANTS = [
+    (*layout, *shape) for layout in itertools.product(("float32", "float64"), (True, False)) for shape in SHAPES
+]
+SOME = [(90, "float32", True, 2, 256), (89, "float64", False, 1.3, 8)]
+TUNED = [(90, "float32", True, 2, d) for d in (16, 32, 64, 128, 256)]
+TUNED += [(90, "float16", True, 2, 256), (90, "bfloat16", True, 2, 128), (80, "int8", False, 2, 64)]
 # Each layout's ten shapes start one card further on, so that a shape meets four cards.
 SPREAD = [([*SHARED][(at + at // len(SHAPES)) % len(SHARED)], *variant) for at, variant in enumerate(VARIANTS)]
 
@@ -79,7 +82,7 @@ def main(cases):
     for arch, *variant in cases:
         card = cards[arch]
         dtype, dense, p, d = variant
-        compile_variant(card, Variant.of(dtype == "f4", p, d, dense))
+        compile_variant(card, Variant.of(dtype, p, d, dense))
         while card.compiled:
             report = {"arch": arch, "variant": variant} | describe(card.specs, *card.compiled.pop(0))
             failed |= bool(report["faults"])

@@ -107,12 +107,15 @@ def test_npy_of_any_type_and_order(form, npy):
 
 @pytest.mark.parametrize("room", [True, False])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16, float])
-def test_a_source_of_any_type_has_float64_centres(dtype, room, monkeypatch):
+def test_the_centres_of_a_source_of_any_type(dtype, room, monkeypatch):
     monkeypatch.setattr(Store, "has_room", lambda self, size: room)
     source = Pieces(np.array([[0], [1], [10], [13]], dtype), [1])
     source.dtype = dtype
     fit = xkmeans.kmeans(source, 2, random_state=0)
-    assert (fit.centers.tolist(), fit.centers.dtype) == ([[0.5], [11.5]], np.float64)
+    assert (fit.centers.tolist(), fit.centers.dtype) == (
+        [[0.5], [11.5]],
+        np.float32 if dtype is np.float16 else np.float64,
+    )
 
 
 @pytest.mark.parametrize("cuts", [[], [1]])

@@ -9,7 +9,7 @@ import numpy as np
 
 from xkmeans._algorithms.neighbours import Neighbours, costs_at
 from xkmeans._algorithms.partition import Partition
-from xkmeans._core.device import to_host
+from xkmeans._core.device import HOST, to_host
 from xkmeans._data.memory import MemoryRows
 from xkmeans._kernels.lloyd_step import means
 
@@ -46,7 +46,7 @@ def move_rows(rows: MemoryRows, partition: Partition, neighbours: Neighbours, en
             changes = np.array([[-1.0], [1.0]]) * weights[batch]
             cluster_weights[pairs] += changes
             pulls = (changes / cluster_weights[pairs])[:, :, None]
-            centers[pairs] += (to_host(rows.take(batch)) - centers[pairs]) * pulls
+            centers[pairs] += (HOST.put(rows.take(batch), np.float64) - centers[pairs]) * pulls
         if not len(waiting):
             break
     return centers

@@ -8,7 +8,7 @@ import numpy as np
 from xkmeans._algorithms import passes
 from xkmeans._core.blocks import Block
 from xkmeans._core.changes import ChangedInputError
-from xkmeans._core.device import Array, device_of, length, to_host
+from xkmeans._core.device import HOST, Array, device_of, length, to_host
 from xkmeans._data.memory import SoleState
 from xkmeans._data.rows import Rows
 from xkmeans._kernels.contract import Kernels
@@ -174,7 +174,7 @@ class Partition(Clusters):
             costs, indices = passes.costliest_rows(self.states, self.positions, self.empty)
             if not len(indices):
                 return
-            exact = self.metric.positions(self.device.put(self.rows.take(indices), xp.float64), xp)
+            exact = self.metric.positions(self.device.put(HOST.put(self.rows.take(indices), np.float64)), xp)
             candidates = self.rounded(passes.without_gaps(self.rows, exact))
             would_gain = to_host(self.metric.cost(exact, self.metric.positions(candidates, xp))) < costs
             if not would_gain.any():

@@ -35,7 +35,7 @@ def pairwise_distances(
             with open_in_memory(Y, measure, Engine(kernels="portable"), 0, columns=rows.columns, name="Y") as others:
                 pass  # Opening checks Y, which then serves as the centres.
         dtype = np.float32 if rows.dtype is others.dtype is np.float32 else np.float64
-        points = others.block.cells.tile(slice(0, others.n))
+        points = others.block.float_tile(slice(0, others.n))
         return rows.per_row(center_distances, positions_for(rows, points, "Y has"), dtype)
 
 

@@ -106,7 +106,7 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     @property
     def _centers(self) -> Array:
         """`cluster_centers_`, which a user may have set to a list or cast to any type."""
-        return as_matrix(self.cluster_centers_, "cluster_centers_").values
+        return as_matrix(self.cluster_centers_, "cluster_centers_").floats
 
     @property
     def _engine(self) -> Engine:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from xkmeans._core.metrics import METRICS
+from xkmeans._core.storage import STORAGE_TYPES
 from xkmeans._version import __version__
 
 _EXAMPLES = """examples:
@@ -124,6 +125,8 @@ def _add_warm_command(commands: Any) -> None:
     warm = commands.add_parser("warm", help=about, description=about)
     warm.add_argument("--metric", nargs="+", choices=METRICS, help="only for these (default: all but minkowski)")
     warm.add_argument("-p", "--p", type=float, default=2, help="the power of the minkowski distance")
+    dtypes: dict[str, Any] = {"nargs": "+", "choices": list(STORAGE_TYPES), "default": ["float64", "float32"]}
+    warm.add_argument("--dtype", **dtypes, help="for tables of these (default: float64 float32)")
     warm.add_argument("-q", "--quiet", action="store_true", help="print nothing")
 
 

@@ -12,7 +12,6 @@ from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, SHORTLISTS, SKET
 from xkmeans._kernels.triton import availability
 from xkmeans._kernels.urgency import Urgency
 
-_DTYPE_NAMES = {"d": "float64", "f": "float32", "B": "uint8"}
 _JOB_NAMES = {FIT: "fits", SKETCH: "many clusters", SHORTLISTS: "nearest", PAIRS: "distances"}
 _ORDER_NAMES = {BY_ROW: "row-major", STRIDED: "any order"}
 
@@ -29,7 +28,7 @@ def run(arguments: Namespace) -> None:
 
     started = time.monotonic()
     for p in reversed(powers):
-        for name, what in chain(_compiled_for_cpu(p), _compiled_for_gpu(p)):
+        for name, what in chain(_compiled_for_cpu(p, arguments.dtype), _compiled_for_gpu(p, arguments.dtype)):
             if not cache.stamps(name + background.READY):
                 raise ValueError(f"The kernels for {what} could not be stored in {folder}. Is the disk full?")
             if not arguments.quiet:
@@ -38,25 +37,21 @@ def run(arguments: Namespace) -> None:
         print(f"The kernels are ready in {folder}, after {time.monotonic() - started:.0f} s.")
 
 
-def _compiled_for_cpu(p: float) -> Iterator[tuple[str, str]]:
+def _compiled_for_cpu(p: float, dtypes: list[str]) -> Iterator[tuple[str, str]]:
     """Compile each variant, and then yield its name in the cache and in words."""
-    variants = [
-        CpuVariant(job, dtype, order, p) for dtype, job, order in product(_DTYPE_NAMES, _JOB_NAMES, _ORDER_NAMES)
-    ]
-    for variant in filter(_can_come_about, [*variants, CpuVariant(FIT, "d", BY_ROW, p, gaps=True)]):
+    variants = [CpuVariant(job, dtype, order, p) for dtype, job, order in product(dtypes, _JOB_NAMES, _ORDER_NAMES)]
+    for variant in filter(_can_come_about, [*variants, CpuVariant(FIT, "float64", BY_ROW, p, gaps=True)]):
         readiness.load(variant, Urgency(0, waits=True))
-        words = _JOB_NAMES[variant.job], _DTYPE_NAMES[variant.dtype], _ORDER_NAMES[variant.order]
+        words = _JOB_NAMES[variant.job], variant.dtype, _ORDER_NAMES[variant.order]
         yield variant.name, f"p={p:g}, {', '.join(words)}{', with gaps' * variant.gaps}"
 
 
 def _can_come_about(variant: CpuVariant) -> bool:
     if variant.job == PAIRS:
         return variant.order == STRIDED
-    if variant.job == SKETCH and variant.p != 2:
-        return False
-    return variant.dtype != "B" or variant.order == BY_ROW  # Only row-major bytes are read in place.
+    return variant.job != SKETCH or variant.p == 2
 
 
-def _compiled_for_gpu(p: float) -> Iterator[tuple[str, str]]:
+def _compiled_for_gpu(p: float, dtypes: list[str]) -> Iterator[tuple[str, str]]:
     if cuda.cupy_obstacle() is None:
-        yield from availability.compile_all(cuda.cupy_device(), p)
+        yield from availability.compile_all(cuda.cupy_device(), p, dtypes)

@@ -6,37 +6,18 @@ array. So a new storage type starts as an entry in `STORAGE_TYPES`, and a new fo
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device, slices, to_host
 from xkmeans._core.quirks import LEAST_NORMAL
+from xkmeans._core.storage import StorageType, storage_of
 
 RowIndex: TypeAlias = slice | Array  # A run of rows, or their indices on the compute device.
 
 _MOST_SLAB_ROWS = 1 << 22  # Enough to keep a GPU busy for longer than a launch and a read take.
 _SLABS_IN_VECTOR = 4  # A vector may be this much longer than a slab, as few are alive at once.
-
-
-class StorageType(NamedTuple):
-    """A dtype that kernels read in place. `inputs.as_matrix` converts all others to one of these."""
-
-    name: str
-    fits_float32: bool  # whether float32 holds each of its values
-
-
-STORAGE_TYPES = (
-    StorageType("float32", fits_float32=True),
-    StorageType("float64", fits_float32=False),
-    StorageType("uint8", fits_float32=True),  # in main memory alone, and only in row-major order
-)
-
-
-@cache
-def _storage_type(xp: Any, dtype: Any) -> StorageType:
-    return next(each for each in STORAGE_TYPES if dtype == getattr(xp, each.name))
 
 
 class DenseCells(NamedTuple):
@@ -55,7 +36,7 @@ class DenseCells(NamedTuple):
 
     @property
     def storage(self) -> StorageType:
-        return _storage_type(self.device.xp, self.array.dtype)
+        return storage_of(self.array)
 
     def tile(self, rows: RowIndex) -> Array:
         """Some rows in their storage type, on their own device."""
@@ -117,17 +98,22 @@ class Block:
     def fits_float32(self) -> bool:
         return self.cells.storage.fits_float32
 
+    def float_tile(self, rows: RowIndex) -> Array:
+        """Some rows as float32 or float64, on their own device."""
+        tile, xp = self.cells.tile(rows), self.device.xp
+        return xp.astype(tile, xp.float32) if self.cells.storage.is_narrow else tile
+
     def wide_tile(self, rows: RowIndex) -> Array:
         """Some rows as float64, on the compute device."""
         device, compute = self.device, self.compute_device
         if device.name == "jax" and device.on_cpu:  # JAX would compile for each new shape, and a view is free.
             return self.cells.on_host().tile(rows).astype(np.float64, copy=False)
         if device.name == "jax" and not isinstance(rows, slice):
-            padded = compute.put(self.cells.tile(device.padded(rows)))
+            padded = compute.put(self.float_tile(device.padded(rows)))
             return padded[: len(rows)].astype(np.float64)
         if compute is device and self.smallest >= LEAST_NORMAL:  # There is nothing that a plain cast could flush.
             return compute.xp.astype(self.cells.tile(rows), compute.xp.float64, copy=False)
-        return compute.put(self.cells.tile(rows), compute.xp.float64)
+        return compute.put(self.float_tile(rows), compute.xp.float64)
 
     def compared_tile(self, rows: RowIndex) -> Array:
         """Some rows as they are compared with centres: a `wide_tile`, whose rows have length 1 under cosine."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ import numpy as np
 
 from xkmeans._core.guest import cached_property
 from xkmeans._core.quirks import cupy_cast, cupy_upload
+from xkmeans._core.storage import BFLOAT16, storage_of
 
 Array: TypeAlias = Any  # The Array API has no static type.
 
@@ -78,6 +80,8 @@ class Device:
                 return array
             return cupy_cast(array, dtype) if self.name == "cupy" else self.xp.astype(array, dtype)
         array = to_host(array)
+        if array.dtype.kind == "V":  # Few libraries take bfloat16 from NumPy.
+            array = array.astype(np.float32)
         if self.name == "cupy":
             return cupy_upload(array, array.dtype if dtype is None else dtype, self.handle)
         if self.name == "torch":  # It takes neither read-only memory nor negative strides.
@@ -85,6 +89,13 @@ class Device:
         if dtype is None and array.dtype == np.float64:
             dtype = self.widest_float
         return self.xp.asarray(array, dtype=dtype, device=self.handle)
+
+    def put_cells(self, array: Array) -> Array:
+        """`put` for a table, which keeps bfloat16 as it is where the library has that."""
+        if self.name not in ("torch", "cupy") or device_of(array).name == self.name or storage_of(array) != BFLOAT16:
+            return self.put(array)
+        bits = self.put(to_host(array).view(np.int16))
+        return bits.view(self.xp.bfloat16 if self.name == "torch" else BFLOAT16.host_dtype)
 
     def padded(self, array: Array) -> Array:
         """An array of the compute device, brought here. JAX compiles for each shape, so for it the array grows to a
@@ -161,7 +172,10 @@ def to_host(array: Array) -> np.ndarray:
     if compat.is_cupy_array(array):
         return array.get()
     if compat.is_torch_array(array):
-        return array.detach().cpu().numpy()
+        array, torch = array.detach().cpu(), sys.modules["torch"]
+        if array.dtype == torch.bfloat16:
+            return array.view(torch.int16).numpy().view(BFLOAT16.host_dtype)
+        return array.numpy()
     if compat.is_jax_array(array) or not hasattr(array, "__dlpack__"):
         return np.asarray(array)
     return np.from_dlpack(array, device="cpu")

@@ -4,12 +4,13 @@ import sys
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device, device_of, to_host
+from xkmeans._core.storage import is_stored_as_is, storage_of
 
 MOST_COLUMNS = 1 << 20  # A float32 sum over more has no useful error bound.
 _EXACT_IN_FLOAT32_BITS = 16  # float32 holds every type of up to this many bits exactly, in half the memory.
@@ -19,23 +20,23 @@ Columns = tuple[Hashable, ...]
 
 @dataclass(frozen=True)
 class Matrix:
-    """A user's table as a two-dimensional float32 or float64 array."""
+    """A user's table as a two-dimensional array of one of the `STORAGE_TYPES`."""
 
     values: Array
     device: Device  # Where the input was, and so where results go.
     dtype: type[np.floating]  # Of centres and distances.
     columns: Columns | None = None
 
-    def in_floats(self) -> "Matrix":
-        """The same table, if it was made with `keep_bytes`, as it would be without."""
-        return replace(self, values=as_matrix(self.values).values) if self.device is HOST else self
+    @property
+    def floats(self) -> Array:
+        """The values as float32 or float64. Narrower ones are copied."""
+        return _as_floats(self.values, self.device, "X") if storage_of(self.values).is_narrow else self.values
 
 
-def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, keep_bytes: bool = False) -> Matrix:
+def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix:
     """Check the kind and shape of a table; `columns` picks and orders those of a frame by name.
 
-    With `keep_bytes`, a row-major NumPy array of uint8 is left as it is. Values are not read here: the first pass
-    over the rows checks them, where they live.
+    Values are not read here: the first pass over the rows checks them, where they live.
     """
     refuse_sparse(X, name)
     X = collected(X)
@@ -48,13 +49,11 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, keep_byte
     elif device.name == "torch":
         X = X.detach()
     check_shape(tuple(X.shape), name)
-    xp = device.xp
-    if X.dtype == xp.float32:
-        return Matrix(X, device, np.float32, names)
-    stays_bytes = keep_bytes and device is HOST and X.dtype == np.uint8 and X.flags.c_contiguous
-    if X.dtype != xp.float64 and not stays_bytes:
+    if not is_stored_as_is(X):
         X = _as_floats(X, device, name)
-    return Matrix(X, device, np.float64 if device.widest_float == xp.float64 else np.float32, names)
+    elif storage_of(X).gives_float32:
+        return Matrix(X, device, np.float32, names)
+    return Matrix(X, device, np.float64 if device.widest_float == device.xp.float64 else np.float32, names)
 
 
 def collected(X: Any) -> Any:
@@ -65,9 +64,10 @@ def collected(X: Any) -> Any:
 def _as_floats(X: Array, device: Device, name: str) -> Array:
     """X in float32 if that holds its type exactly, and else in float64: on the host, if its device has none."""
     xp = device.xp
-    if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
+    is_narrow = is_stored_as_is(X) and storage_of(X).is_narrow
+    if not is_narrow and not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
         raise ValueError(f"{name} must hold real numbers, got {X.dtype}.")
-    fits_float32 = _bits(X.dtype, xp) <= _EXACT_IN_FLOAT32_BITS
+    fits_float32 = is_narrow or _bits(X.dtype, xp) <= _EXACT_IN_FLOAT32_BITS
     if not fits_float32 and device.widest_float != xp.float64:
         return to_host(X).astype(np.float64)
     with X.device if device.name == "cupy" else nullcontext():  # CuPy computes on its current device.
@@ -171,7 +171,7 @@ def _from_host(values: Any, name: str) -> np.ndarray:
         except (TypeError, ValueError):
             _refuse_first_non_number(array, name)
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and its like, from ml_dtypes
-        return array.astype(np.float32)
+        return array if name == "X" and is_stored_as_is(array) else array.astype(np.float32)
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}.")
     if array.dtype.isnative and array.flags.aligned:
@@ -230,7 +230,8 @@ def _from_pandas(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndar
 
 
 def _all_float32(dtypes: list[Any]) -> bool:
-    return all(str(dtype).lower() == "float32" for dtype in dtypes)
+    """Or narrower floats."""
+    return all(str(dtype).lower() in ("float32", "float16") for dtype in dtypes)
 
 
 def _not_numbers(name: str, column: Hashable, dtype: Any) -> ValueError:

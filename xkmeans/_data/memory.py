@@ -33,7 +33,7 @@ class MemoryRows(Rows):
         self.engine, self.device, self.kernels = engine, device, kernels
         self._matrix = matrix
         weights = None if weights is None else self.compute_device.put(weights)
-        unchecked = Block.dense(device.put(matrix.values), device, weights)
+        unchecked = Block.dense(device.put_cells(matrix.values), device, weights)
         self._spots = self._spot_rows()
         self.block, self.survey = survey_block(kernels, unchecked, name, matrix.columns)
 
@@ -47,7 +47,7 @@ class MemoryRows(Rows):
         return spot_rows(to_host(self._matrix.values)) if is_watched else b""
 
     def source(self) -> Array:
-        return self._matrix.in_floats().values
+        return self._matrix.floats
 
     def map(self, operation: Callable[..., T], *arguments: Any) -> list[T]:
         return [operation(self.kernels, self.block, *arguments)]
@@ -67,7 +67,7 @@ class SampledRows(MemoryRows):
 
     def __init__(self, rows: Rows, values: Array, weights: Array | None, k: int) -> None:
         device, kernels = rows.place_sample(values.shape[0], k)
-        super().__init__(Matrix(device.put(values), device, rows.dtype), rows.engine, device, kernels, weights)
+        super().__init__(Matrix(device.put_cells(values), device, rows.dtype), rows.engine, device, kernels, weights)
         self._table = rows
 
     def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:

@@ -35,11 +35,10 @@ def open_rows(
     if engine.memory is not None:
         memory_budget(engine.memory)
 
-    matrix = as_matrix(X, "X", columns, keep_bytes=True)
+    matrix = as_matrix(X, "X", columns)
     device = engine.place(matrix.values, _work_on(matrix, comparisons))
     if not is_upload(matrix.device, device):
         return _hold(matrix, device, metric, engine, comparisons, weights, X, "X")
-    matrix = matrix.in_floats()
     if engine.uploads_whole(matrix.values):
         with suppress(MemoryError):  # Another program has taken the room meanwhile.
             return _hold(matrix, device, metric, engine, comparisons, weights, X, "X")
@@ -104,7 +103,6 @@ def _hold(
     kernels = engine.kernels_for(device, metric, work)  # This makes the array's GPU the current one.
     try:
         weights = as_weights(weights, X, matrix.values.shape[0], device.compute_device)
-        matrix = matrix if device is HOST else matrix.in_floats()
         return MemoryRows(matrix, engine, device, kernels, weights, name)
     except BaseException as error:
         kernels.close()

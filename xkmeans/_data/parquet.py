@@ -93,7 +93,7 @@ class ParquetSource(Source):
         for name, kind in zip(self._names, types, strict=True):
             if not any(test(kind) for test in _NUMBER_TESTS):
                 raise ValueError(f"{os.fspath(path)} must hold real numbers, but column {name!r} is {kind}.")
-        self.dtype = np.float32 if set(types) == {pa.float32()} else np.float64
+        self.dtype = np.float32 if set(types) <= {pa.float32(), pa.float16()} else np.float64
 
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
         floats = pa.schema([(name, pa.from_numpy_dtype(self.dtype)) for name in self._names])

@@ -24,7 +24,7 @@ class Source(ABC):
 
     n: int
     d: int
-    dtype: type[np.floating] = np.float64  # of the cells; float32 gives float32 centres, and anything else float64
+    dtype: type[np.floating] = np.float64  # of the cells; float32 and float16 give float32 centres, and others float64
     columns: Columns | None = None
     weights: Any = None  # one for each row, used unless the call gives `sample_weight`; may be a memmap
     _is_slow_to_decode = True  # If so, a fit keeps the decoded rows, even if that takes a temporary file.
@@ -86,7 +86,7 @@ class ArraySource(Source):
 
 def float_type(source: Source) -> type[np.floating]:
     """The dtype of a source's centres and distances."""
-    return np.float32 if np.dtype(source.dtype).type is np.float32 else np.float64
+    return np.float32 if np.dtype(source.dtype).name in ("float32", "float16", "bfloat16") else np.float64
 
 
 def column_names(source: Source) -> Columns | None:
@@ -124,10 +124,10 @@ def _checked_blocks(source: Source, rows: int) -> Iterator[np.ndarray]:
 
 
 def _one_block(parts: Iterator[np.ndarray], size: int, dtype: type[np.floating]) -> np.ndarray:
-    """Parts that have `size` rows in all, as one block of floats. A lone part is not copied."""
+    """Parts that have `size` rows in all, as one block. A lone part is not copied."""
     first = as_matrix(next(parts)).values
     if len(first) == size:
-        if dtype is np.float32:  # It is rounded as a block of several parts would be.
+        if dtype is np.float32 and first.dtype == np.float64:  # It is rounded as a block of several parts would be.
             return first.astype(dtype, copy=False)
         return first
     block = np.empty((size, first.shape[1]), dtype)

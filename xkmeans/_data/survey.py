@@ -11,6 +11,7 @@ from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._core.exact_sums import Total, grid_for, split, square_root
 from xkmeans._core.inputs import Columns, as_matrix, cell_name
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric, filled
+from xkmeans._core.storage import FLOAT64
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import reference_kernels
 from xkmeans._kernels.records import SumLayout
@@ -19,7 +20,6 @@ from xkmeans._kernels.records import SumLayout
 _VALUE_DIGITS = 200
 _WEIGHT_LIMIT = 1e80
 
-_FLOAT32_ULPS = 2.0**29  # of float64, in one of float32
 _LARGEST_IN_UNIT_ROW = 1.5  # 1, and room for rounding
 _FINEST_IN_UNIT_ROW = 2.0**-56  # A centre has length 1 too, so finer bits would not show in it.
 
@@ -113,7 +113,7 @@ def survey_block(
         if facts.factors is None:
             facts = _with_unit_factors(kernels, block, facts, name)
 
-    finest = math.ulp(extent.smallest) * (_FLOAT32_ULPS if block.fits_float32 else 1.0)
+    finest = math.ulp(extent.smallest) * 2.0 ** (FLOAT64.digits - block.cells.storage.digits)
     if block.weights is None:
         survey = Survey(block.n, extent.largest, finest, 1.0, 1.0, Total({0: block.n}))
     else:
@@ -150,7 +150,7 @@ def with_limbs(layout: SumLayout, used: set[int]) -> SumLayout:
 
 def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
     """A float64 host copy of a small table, checked as rows are."""
-    values = np.array(to_host(as_matrix(points, name, columns).values), np.float64, order="C")
+    values = np.array(to_host(as_matrix(points, name, columns).floats), np.float64, order="C")
     survey_block(reference_kernels(metric), Block.dense(values, HOST), name)
     return values
 
@@ -192,7 +192,7 @@ def _refuse_cell(block: Block, metric: Metric, name: str, columns: Columns | Non
     """Raise an error that names the first cell beyond the limit."""
     limit = value_limit(metric)
     for slab in block.compute_device.slabs(block.n, block.d):
-        values = to_host(block.cells.tile(slab)).astype(np.float64)
+        values = to_host(block.float_tile(slab)).astype(np.float64)
         values = filled(values, 0.0) if metric.gaps else values
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1].tolist():
             value = values[row, column]

@@ -51,7 +51,7 @@ class ArrayApiKernels:
 
     def extent(self, block: Block) -> Extent:
         compute = self.compute_device
-        parts = [self._extent(compute.put(block.cells.tile(slab))) for slab in compute.slabs(block.n, block.d)]
+        parts = [self._extent(compute.put(block.float_tile(slab))) for slab in compute.slabs(block.n, block.d)]
         largest = np.max([part.largest for part in parts])  # Unlike Python's, this maximum keeps a NaN.
         return Extent(float(largest), min(part.smallest for part in parts))
 

@@ -170,8 +170,8 @@ class Scorer:
         """Columns by rows."""
         block, compute = self.block, self.compute_device
         if self._scales_in_float32:
-            xp, tile = self.device.xp, block.cells.tile(self.device.padded(rows))
-            values, origin = xp.astype(tile, xp.float32, copy=False).T, self._origin
+            tile = block.float_tile(self.device.padded(rows))
+            values, origin = tile.T, self._origin
         else:
             values, origin = block.compared_tile(rows).T, compute.put(self.screen.origin)
         if isinstance(values, np.ndarray) and (len(values) <= _NARROW or not self.kappa):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from xkmeans._kernels.numba.narrow import is_narrow, widened
 from xkmeans._kernels.numba.simd import (
+    F32,
     I8,
     I32,
     Memory,
@@ -45,7 +47,7 @@ def for_columns(*sources: tuple[Memory, list[Value]]) -> Iterator[tuple[Value, l
 
 def _last_width(matrices: list[Memory]) -> int:
     """How many of the remaining columns to read at a time. More than one takes masked loads, quick only in AVX-512."""
-    if AVX512 and all(matrix.layout == "C" and matrix.dtype != I8 for matrix in matrices):
+    if AVX512 and all(matrix.layout == "C" and not is_narrow(matrix) for matrix in matrices):
         return max(_PIECE_BITS // bits(matrix.dtype) for matrix in matrices)
     return 1
 
@@ -62,9 +64,12 @@ class _Reader:
         """A vector for each of `width` columns from `first` on. If only `count` of them exist, the rest are zeros."""
         is_row_major = self.matrix.layout == "C"
         if is_row_major and width > 1:
+            if is_narrow(self.matrix):
+                return _transposed_narrow(self.matrix, self.starts, first)
             return _transposed(self.starts, first, count)[:width]
         stride = 1 if is_row_major else self.matrix.strides[1]
-        return [vector([start[(first + offset) * stride] for start in self.starts]) for offset in range(width)]
+        columns = [vector([start[(first + offset) * stride] for start in self.starts]) for offset in range(width)]
+        return [widened(self.matrix, column) for column in columns]
 
 
 class _ColumnMajorReader(_Reader):
@@ -115,9 +120,21 @@ class _ColumnMajorReader(_Reader):
 
 
 def _reader_for(matrix: Memory, rows: list[Value]) -> _Reader:
-    if AVX2 and matrix.layout != "C":
+    if AVX2 and matrix.layout != "C" and not is_narrow(matrix):
         return _ColumnMajorReader(matrix, rows)
     return _Reader(matrix, rows)
+
+
+def _transposed_narrow(matrix: Memory, starts: list[Memory], first: Value) -> list[Value]:
+    """_WIDTH columns of contiguous rows of narrow cells, as float32."""
+    if matrix.dtype == I8:  # The columns of a row make one int32.
+        words = vector([start.load(first, _WIDTH).view(I32).lane(0) for start in starts])
+        if matrix.storage == "int8":
+            return [((words << 8 * (3 - column)) >> 24).to(F32) for column in range(_WIDTH)]
+        return [((words >> 8 * column) & 0xFF).to(F32) for column in range(_WIDTH)]
+    pieces = [start.load(first, _WIDTH) for start in starts]
+    vectors = [widened(matrix, joined(pieces[row::_WIDTH])) for row in range(_WIDTH)]
+    return _interleaved(_interleaved(vectors))
 
 
 def _transposed(starts: list[Memory], first: Value, count: Value | None) -> list[Value]:
@@ -125,9 +142,6 @@ def _transposed(starts: list[Memory], first: Value, count: Value | None) -> list
 
     A piece of each row is loaded, the pieces are joined into vectors, and those are shuffled within their pieces.
     """
-    if starts[0].dtype == I8:  # The columns of a row make one int32.
-        words = vector([start.load(first, _WIDTH).view(I32).lane(0) for start in starts])
-        return [(words >> 8 * column) & 0xFF for column in range(_WIDTH)]
     piece = _PIECE_BITS // bits(starts[0].dtype)  # cells
     columns = []
     for offset in range(0, _WIDTH, piece):

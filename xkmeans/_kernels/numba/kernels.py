@@ -84,18 +84,20 @@ class NumbaKernels(ArrayApiKernels):
     def extent(self, block: Block) -> Extent:
         """Magnitudes order as their bits do, so the cells are read as unsigned integers."""
         X, compiled = block.cells.array, self.context.compiled_for(block, FIT)
+        if X.dtype.kind in "iu":
+            return Extent(float(max(int(X.max()), -int(X.min()))), 1.0)
         if not X.flags.forc or self.metric.gaps:
             return super().extent(block)
         cells = X.reshape(-1, order="A").view(f"u{X.itemsize}")
         all_bits = 256**X.itemsize - 1
-        magnitude_bits = cells.dtype.type(all_bits >> 1 if X.dtype.kind == "f" else all_bits)
+        magnitude_bits = cells.dtype.type(all_bits >> 1)
         share = self.pool.share(cells.size, _CELLS_PER_CLAIM, _EXTENT_WORK * cells.size)
         found = np.zeros((share.threads, _GUARD // X.itemsize), cells.dtype)
         found[:, 1] = all_bits
         self.pool.run(compiled[passes.find_extent], share, cells, magnitude_bits, found)
         highs, lows = found[:, :2].T.tolist()
         ends = np.array([max(highs), (min(lows) + 1) & all_bits], cells.dtype)
-        largest, smallest = ends.view(X.dtype).tolist()
+        largest, smallest = ends.view(X.dtype).astype(np.float64).tolist()
         return Extent(float(largest), float(smallest) or math.inf)
 
     def nearest(self, block: Block, query: Query) -> Array:

@@ -6,6 +6,7 @@ from numba import types
 
 from xkmeans._core.metrics import Metric
 from xkmeans._kernels.numba.columns import for_columns
+from xkmeans._kernels.numba.narrow import is_narrow, widened
 from xkmeans._kernels.numba.prefetching import fetch_ahead
 from xkmeans._kernels.numba.simd import (
     F64,
@@ -44,7 +45,7 @@ def row_factors(factors: Memory, rows: list[Value], times: Value) -> Value:
 
 @emitted(types.float64)
 def cell_at(table: Any, row: Value, column: Value) -> Value:
-    return table.X.row_start(row)[column * table.X.strides[1]].to(F64)
+    return widened(table.X, table.X.row_start(row)[column * table.X.strides[1]]).to(F64)
 
 
 def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
@@ -52,10 +53,11 @@ def load_part(matrix: Memory, row: Value, first: Value, lanes: int) -> Value:
     start = matrix.row_start(row)
     d = matrix.shape[1]
     if matrix.layout == "C":
-        return start.load_first(first, d - first, lanes).to(F64)
+        load = start.load_narrow if is_narrow(matrix) else start.load_first
+        return widened(matrix, load(first, d - first, lanes)).to(F64)
     cells = vector([start[least(first + lane, d - 1) * matrix.strides[1]] for lane in range(lanes)])
     inside = constant(range(lanes), I32) < (d - first).to(I32)
-    return where(inside, cells, 0.0).to(F64)
+    return where(inside, widened(matrix, cells), 0.0).to(F64)
 
 
 @emitted()

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 from numba import from_dtype, typeof
-from numba.types import Array, NamedTuple, Tuple, boolean, float32, float64, int16, int32, int64, uint32
+from numba.types import Array, Integer, NamedTuple, Tuple, boolean, float32, float64, int16, int32, int64, uint32
 
+from xkmeans._core.storage import STORAGE_TYPES
 from xkmeans._kernels.numba import (
     centers,
     descent,
@@ -60,7 +61,7 @@ def signatures_of(variant: CpuVariant) -> Signatures:
     """Those that no other variant shares come first."""
     tag = MetricTag(variant.p, variant.gaps)
     # "C" here only promises contiguous rows. `simd.Memory` goes by the strides, and no kernel indexes a table itself.
-    cells = Array(from_dtype(np.dtype(variant.dtype)), 2, "C" if variant.order == BY_ROW else "A", readonly=True)
+    cells = Array(_cell_type(variant.dtype), 2, "C" if variant.order == BY_ROW else "A", readonly=True)
     table = NamedTuple((cells, _VECTOR, _VECTOR), DenseTable)
     serve = {jobs.serve: (_ANY_METRIC, *_THREAD_AND_JOB)}
     if variant.job == PAIRS:
@@ -72,6 +73,11 @@ def signatures_of(variant: CpuVariant) -> Signatures:
     if variant.job == SKETCH:
         return _for_sketch(table) | serve
     return _for_table(tag, table, variant) | _for_metric(tag) | _for_all() | serve
+
+
+def _cell_type(storage: str) -> Any:
+    """Numba knows no float of 16 bits on a CPU. Kernels take its bits, and see by the type's name what they mean."""
+    return Integer(storage, 16, signed=True) if storage.endswith("float16") else from_dtype(np.dtype(storage))
 
 
 def _threaded(tag: MetricTag, signatures: Signatures) -> Signatures:
@@ -88,7 +94,7 @@ def _for_table(tag: MetricTag, table: Any, variant: CpuVariant) -> Signatures:
     if variant.p != 2 and not variant.gaps:
         cubes, tables = float64[:, :, ::1], float64[:, :, :, ::1]
         found[pivots.weigh] = table, _LABELS, cubes, _VECTOR, tables, _MATRIX, cubes, int64[:, ::1]
-    word = from_dtype(np.dtype(f"u{np.dtype(variant.dtype).itemsize}"))
+    word = from_dtype(np.dtype(f"u{STORAGE_TYPES[variant.dtype].host_dtype.itemsize}"))
     return _threaded(tag, found) | _threaded(_ANY_METRIC, {passes.find_extent: (word[::1], word, word[:, ::1])})
 
 

@@ -323,6 +323,7 @@ class Memory:
     shape: list[Value]
     strides: list[Value]
     layout: str  # "C" if each row is contiguous, and "A" for any strides
+    storage = ""  # the name of its cells' type
 
     def __init__(self, pointer: Any, dtype: Any) -> None:
         self.pointer = pointer
@@ -364,6 +365,15 @@ class Memory:
         letter = "i" if isinstance(self.dtype, ir.IntType) else "f"
         name = f"llvm.masked.load.v{lanes}{letter}{bits(self.dtype)}.p0"
         return call_named(name, zeros.type, self._typed(offset, lanes), I32(self.itemsize), inside.code, zeros)
+
+    def load_narrow(self, offset: Any, count: Value, lanes: int) -> Value:
+        """`load_first` for cells of under four bytes, which AVX2 can mask only one at a time."""
+        cells = Variable(constant(0, self.dtype, lanes))
+        with when(count > lanes - 1):
+            cells.value = self.load(offset, lanes)
+        with when(count < lanes):
+            cells.value = self.load_first(offset, count, lanes)
+        return cells.value
 
     def __setitem__(self, offset: Any, value: Value) -> None:
         """Store a number, or a vector's lanes one after another."""
@@ -437,6 +447,7 @@ def _unpack_array(context: Any, array_type: Any, code: Any) -> Memory:
     array.shape = [Value(length) for length in members(builder(), parts.shape)]
     array.strides = [Value(stride) >> (array.itemsize.bit_length() - 1) for stride in members(builder(), parts.strides)]
     array.layout = array_type.layout
+    array.storage = array_type.dtype.name
     return array
 
 

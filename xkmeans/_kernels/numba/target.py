@@ -46,6 +46,7 @@ PROCESSOR = platform.machine(), config.CPU_NAME or binding.get_host_cpu_name(), 
 AVX512 = "avx512bw" in _FEATURES
 AVX2 = "avx2" in _FEATURES
 _NEON = "neon" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")  # LLVM cannot ask every system.
+CONVERTS_HALVES = "f16c" in _FEATURES or _NEON
 
 
 def _register_bits() -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xkmeans._core.metrics import Metric
+from xkmeans._core.storage import storage_of
 
 NAME_PREFIX = "numba"
 
@@ -26,7 +27,7 @@ class CpuVariant(NamedTuple):
     """The numbers of rows, columns and clusters play no part, nor do weights. Cosine shares Euclidean's."""
 
     job: str
-    dtype: str  # NumPy's one-letter code
+    dtype: str  # the name of a `StorageType`
     order: str
     p: float
     gaps: bool = False
@@ -34,7 +35,7 @@ class CpuVariant(NamedTuple):
     @classmethod
     def of(cls, job: str, X: np.ndarray, metric: Metric) -> "CpuVariant":
         is_by_row = X.strides[1] == X.itemsize or X.shape[1] == 1
-        return cls(job, X.dtype.char, BY_ROW if is_by_row and job != PAIRS else STRIDED, metric.p, metric.gaps)
+        return cls(job, storage_of(X).name, BY_ROW if is_by_row and job != PAIRS else STRIDED, metric.p, metric.gaps)
 
     @classmethod
     def named(cls, name: str) -> "CpuVariant":

@@ -54,11 +54,11 @@ def sample_verdict(device: Device) -> str | None:
     """Try one common variant of the kernels, and say what is wrong with it."""
     from xkmeans._kernels.triton import card, trial
 
-    variant = Variant.of(single=True, p=2.0, d=16, dense=True)
+    variant = Variant.of("float32", p=2.0, d=16, dense=True)
     return trial.verdict(card.card_of(device), device, Metric(), variant)
 
 
-def compile_all(device: Device, p: float) -> Iterator[tuple[str, str]]:
+def compile_all(device: Device, p: float, dtypes: list[str]) -> Iterator[tuple[str, str]]:
     """Compile every variant of a metric for a card that can run them. Yields each one's name, and what it is for."""
     if triton_obstacle(device):
         return
@@ -73,4 +73,4 @@ def compile_all(device: Device, p: float) -> Iterator[tuple[str, str]]:
         return card.name_of(variant), f"p={p:g} on the {specs.name}, {variant}"
 
     with ThreadPoolExecutor(default_threads()) as threads:  # Most of a compile is outside Python.
-        yield from threads.map(compile_one, Variant.all_for(p))
+        yield from threads.map(compile_one, Variant.all_for(p, dtypes))

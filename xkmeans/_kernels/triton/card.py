@@ -21,6 +21,8 @@ from xkmeans._kernels.triton.triton_internals import BUILD, Binary, Leaf, Path, 
 
 _TYPE_NAMES = {
     "int8": "i8",
+    "uint8": "u8",
+    "bfloat16": "bf16",
     "int16": "i16",
     "int32": "i32",
     "int64": "i64",
@@ -156,8 +158,8 @@ class Card:
 
     def name_of(self, variant: Variant) -> str:
         """That of a variant's kernels for this card, in the cache."""
-        single, power, width, dense = variant
-        return f"triton_{BUILD}_{self.specs.arch}_{single:d}_{power}_{width}_{dense:d}"
+        dtype, power, width, dense = variant
+        return f"triton_{BUILD}_{self.specs.arch}_{dtype}_{power}_{width}_{dense:d}"
 
     def has_compiled(self, variant: Variant) -> bool:
         return bool(cache.stamps(self.name_of(variant) + READY))

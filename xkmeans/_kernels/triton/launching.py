@@ -62,7 +62,7 @@ class Launcher:
 
     def variant_of(self, block: Block) -> Variant:
         X = block.cells.array
-        return Variant.of(X.dtype == self.xp.float32, self.metric.p, int(X.shape[1]), is_dense(X))
+        return Variant.of(block.cells.storage.name, self.metric.p, int(X.shape[1]), is_dense(X))
 
     def rows(self, block: Block, slab: slice) -> Arguments:
         """Some rows of a block, and the constants that their kernels are compiled for."""

@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from xkmeans._kernels.triton.forms import ROW_SIDE, SHRINK, addends, halves, length_bounds, norm_error
-from xkmeans._kernels.triton.rows import locate, term
+from xkmeans._kernels.triton.rows import locate, term, widened
 
 _STRIP = constexpr(16)  # columns that four threads load together: two whole sectors of memory
 
@@ -33,7 +33,7 @@ class Operands(NamedTuple):
 @triton.jit
 def view_of(table: tl.tuple, screen: tl.tuple, packed: tl.tuple, rows: tensor) -> RowView:
     Starts, factors = locate(table, rows)
-    scales = (factors * screen.scale).to(table.X.dtype.element_ty)
+    scales = (factors * screen.scale).to(packed.Origin.dtype.element_ty)
     return RowView(Starts, scales, table.column_stride, table.d, packed.Origin)
 
 
@@ -76,9 +76,10 @@ def _strips(first: tensor, TILE: constexpr) -> tensor:
 
 @triton.jit
 def load_strips(view: RowView, first: tensor, TILE: constexpr) -> tensor:
-    """The cells of a tile's columns from `first` on, as they are in the table."""
+    """The cells of a tile's columns from `first` on, as they are in the table, or `widened`."""
     columns = _strips(first, TILE)
-    return tl.load(view.Starts[:, None, None] + columns.to(tl.int64) * view.column_stride, columns < view.d, 0.0)
+    Cells = view.Starts[:, None, None] + columns.to(tl.int64) * view.column_stride
+    return widened(tl.load(Cells, columns < view.d, 0.0))
 
 
 @triton.jit

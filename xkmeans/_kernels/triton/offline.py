@@ -8,6 +8,7 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, aligned_zeros
 from xkmeans._core.metrics import Metric
+from xkmeans._core.storage import STORAGE_TYPES
 from xkmeans._kernels import cuda
 from xkmeans._kernels.pivots import Pivots
 from xkmeans._kernels.poisson import PoissonSample
@@ -45,9 +46,9 @@ class _LauncherOfOnes(Launcher):
 
 def compile_named(name: str) -> None:
     """The reverse of `Card.name_of`."""
-    arch, single, power, width, dense = name.split("_")[2:]
+    arch, dtype, power, width, dense = name.split("_")[2:]
     card = AbsentCard(cuda.Specs("absent card", int(arch), LEAST_SHARED, processors=1))
-    compile_variant(card, Variant(single == "1", float(power), int(width), dense == "1"))
+    compile_variant(card, Variant(dtype, float(power), int(width), dense == "1"))
 
 
 @np.errstate(all="ignore")
@@ -55,7 +56,7 @@ def compile_variant(card: AbsentCard, variant: Variant) -> None:
     metric = Metric("minkowski", variant.power or _GENERAL_POWER)
     kernels = TritonKernels(metric, HOST, card)
     kernels.launcher = _LauncherOfOnes(metric, HOST, card)
-    X = aligned_zeros((_ROWS, columns_for(variant)), np.float32 if variant.single else np.float64)
+    X = aligned_zeros((_ROWS, columns_for(variant)), STORAGE_TYPES[variant.dtype].host_dtype)
     block = Block.dense(X, HOST, largest=1.0)
     centers, ones = np.ones((2, block.d)), np.ones(_ROWS)
     sums = ClusterSums.empty(SumLayout(block.d, (1.5,), (1.5,)), len(centers))

@@ -21,8 +21,9 @@ EXTENT_FACTS = constexpr(4)
 @triton.jit
 def find_extent(table: tl.tuple, Extents: tensor, Factors: tensor, unit_rows: tensor, TILE: constexpr) -> None:
     """Fill a row of `Extents` for each program. Only with `unit_rows` does it find lengths, and write `Factors`."""
-    largest = tl.zeros([TILE.rows, TILE.columns], table.X.dtype.element_ty)
-    smallest = tl.full([TILE.rows, TILE.columns], INF, table.X.dtype.element_ty)
+    FLOAT: constexpr = tl.float64 if table.X.dtype.element_ty == tl.float64 else tl.float32
+    largest = tl.zeros([TILE.rows, TILE.columns], FLOAT)
+    smallest = tl.full([TILE.rows, TILE.columns], INF, FLOAT)
     longest = tl.zeros([TILE.rows], tl.float64)
     shortest = tl.full([TILE.rows], INF, tl.float64)
     for at in range(tl.program_id(0) * TILE.rows, table.n, tl.num_programs(0) * TILE.rows):

@@ -68,9 +68,18 @@ def locate(table: tl.tuple, rows: tensor) -> tl.tuple:
 
 
 @triton.jit
+def widened(values: tensor) -> tensor:
+    """Cells as float32, unless they are float64."""
+    if values.dtype != tl.float64:
+        values = values.to(tl.float32)
+    return values
+
+
+@triton.jit
 def cells(Starts: tensor, column_stride: tensor, columns: tensor, d: tensor) -> tensor:
     """Load some columns of the rows that begin at `Starts`, with zeros past the last column."""
-    return tl.load(Starts[:, None] + (columns.to(tl.int64) * column_stride)[None, :], (columns < d)[None, :], 0.0)
+    Cells = Starts[:, None] + (columns.to(tl.int64) * column_stride)[None, :]
+    return widened(tl.load(Cells, (columns < d)[None, :], 0.0))
 
 
 @triton.jit

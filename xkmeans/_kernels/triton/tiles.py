@@ -72,27 +72,32 @@ OVERHANG = max(tile.centers for screens in _HOPPER_SCREENS.values() for tile in 
 class Variant(NamedTuple):
     """All that the compiled kernels depend on."""
 
-    single: bool  # float32 rows, else float64
+    dtype: str  # the name of the rows' `StorageType`
     power: float  # the metric's p if it is a multiple of 0.5, else 0
     width: int  # the least of `_WIDTHS` that holds a row, or STREAMED
     dense: bool  # whether rows are contiguous and aligned, so that four cells load at once
 
     @classmethod
-    def of(cls, single: bool, p: float, d: int, dense: bool) -> "Variant":
+    def of(cls, dtype: str, p: float, d: int, dense: bool) -> "Variant":
         power = 0.0 if p % 0.5 else float(p)
         if p != 2:  # Only direct screens serve, and they take any number of columns.
-            return cls(single, power, _WIDTHS[0], dense)
+            return cls(dtype, power, _WIDTHS[0], dense)
         width = next((width for width in _WIDTHS if d <= width), STREAMED)
-        return cls(single, power, width, dense)
+        return cls(dtype, power, width, dense)
 
     @classmethod
-    def all_for(cls, p: float) -> list["Variant"]:
-        choices = product((True, False), (*_WIDTHS, _WIDTHS[-1] + 1), (True, False))
-        return list(dict.fromkeys(cls.of(single, p, d, dense) for single, d, dense in choices))
+    def all_for(cls, p: float, dtypes: list[str]) -> list["Variant"]:
+        choices = product(dtypes, (*_WIDTHS, _WIDTHS[-1] + 1), (True, False))
+        return list(dict.fromkeys(cls.of(dtype, p, d, dense) for dtype, d, dense in choices))
 
     def __str__(self) -> str:
         columns = f"up to {self.width}" if self.width and self.power == 2 else "any"
-        return f"float{32 if self.single else 64}, {columns} columns, {'aligned rows' if self.dense else 'any layout'}"
+        return f"{self.dtype}, {columns} columns, {'aligned rows' if self.dense else 'any layout'}"
+
+    @property
+    def single(self) -> bool:
+        """Whether rows are scaled in float32."""
+        return self.dtype != "float64"
 
     @property
     def columns(self) -> int:

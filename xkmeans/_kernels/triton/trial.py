@@ -15,6 +15,7 @@ from xkmeans._core.device import HOST, Array, Device, to_host
 from xkmeans._core.exact_sums import grid_for
 from xkmeans._core.metrics import Metric, inverse_lengths
 from xkmeans._core.option_names import option_set_to
+from xkmeans._core.storage import STORAGE_TYPES
 from xkmeans._kernels import background, cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
@@ -32,6 +33,7 @@ _CENTERS = 133
 _STREAMED_COLUMNS = 168
 
 _DIRECT_COLUMNS = 8  # for a metric whose screens take any number
+_WHOLE_STEPS = 12  # in a unit, for a table of whole numbers. It then fits an int8.
 _HIGH_POWER = 16  # Above it, the table is made smaller, so that no cost overflows.
 _ROUNDED = frozenset({"distances", "gains", "spread"})  # outcomes that the contract fixes only to within rounding
 _ROUNDED_BY_POW = frozenset({"costs", "pivot statistics"})  # A GPU's `pow` is not the host's.
@@ -131,13 +133,16 @@ def _hard_table(variant: Variant) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if variant.power > _HIGH_POWER:
         rows /= 8
         centers /= 8
-    return rows.astype(np.float32 if variant.single else np.float64), weights, centers
+    dtype = STORAGE_TYPES[variant.dtype].host_dtype
+    if dtype.kind in "iu":
+        rows, centers = np.rint(np.abs(rows) * _WHOLE_STEPS), centers * _WHOLE_STEPS
+    return rows.astype(dtype), weights, centers
 
 
 def _surveyed(rows: np.ndarray, weights: np.ndarray, metric: Metric, device: Device) -> tuple[Block, SumLayout]:
     """The table as a block, and a layout that gives its sums several limbs."""
-    largest = float(np.abs(rows).max())
-    block = Block.dense(device.put(rows), device, device.put(weights), largest=largest)
+    largest = float(np.abs(rows.astype(np.float64)).max())
+    block = Block.dense(device.put_cells(rows), device, device.put(weights), largest=largest)
     if metric.unit_rows:
         factors = inverse_lengths(rows.astype(np.float64), np)
         factor_range = float(factors.min()), float(factors.max())
