@@ -6,11 +6,10 @@ from unittest import mock
 
 import pytest
 import sklearn.cluster
-import sklearn.utils.fixes
 
 import xkmeans
 
-# Tests that are left out, and why. Sparse cases are too: the suite is given no sparse containers.
+# Tests that are left out, and why.
 PRIVATE = "tests a private routine of scikit-learn's, not the estimator"
 LEFT_OUT = {
     "test_euclidean_distance": PRIVATE,
@@ -20,7 +19,6 @@ LEFT_OUT = {
     "test_relocate_empty_clusters": PRIVATE,
     "test_sample_weight_init": PRIVATE,
     "test_sample_weight_zero": PRIVATE,
-    "test_k_means_function": "xkmeans has no k_means function",
 }
 
 # The suite is written for scikit-learn's settings, under which a warning is not an error.
@@ -40,28 +38,15 @@ def global_dtype(request):
 def load_suite():
     spec = importlib.util.find_spec("sklearn.cluster.tests.test_k_means")
     suite = importlib.util.module_from_spec(spec)
-    ours = {name: getattr(xkmeans, name) for name in ("KMeans", "MiniBatchKMeans", "kmeans_plusplus")}
-    with mock.patch.multiple(sklearn.cluster, **ours), mock.patch.object(sklearn.utils.fixes, "CSR_CONTAINERS", []):
+    ours = {name: getattr(xkmeans, name) for name in ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus")}
+    with mock.patch.multiple(sklearn.cluster, **ours):
         spec.loader.exec_module(suite)
     return suite
 
 
-def dense_only(test):
-    """The test with its dense cases, or None if it has none."""
-    marks = []
-    for mark in getattr(test, "pytestmark", []):
-        if mark.name == "parametrize":
-            if not len(mark.args[1]):
-                return None
-            mark = pytest.mark.parametrize(*mark.args).mark  # Its ids name the sparse cases too.
-        marks.append(mark)
-    test.pytestmark = marks
-    return test
-
-
 SUITE = load_suite()
 for name, test in inspect.getmembers(SUITE, inspect.isfunction):
-    if name.startswith("test_") and name not in LEFT_OUT and dense_only(test):
+    if name.startswith("test_") and name not in LEFT_OUT:
         globals()[name] = test
 del test
 

@@ -19,7 +19,7 @@ from xkmeans._old_pickles import install_finder as _install_finder
 from xkmeans._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from xkmeans._api.estimators import KMeans, kmeans_plusplus
+    from xkmeans._api.estimators import KMeans, k_means, kmeans_plusplus
 
 _install_finder()
 
@@ -37,6 +37,7 @@ __all__ = [
     "choose_k",
     "cluster_table",
     "davies_bouldin_score",
+    "k_means",
     "kmeans",
     "kmeans_plusplus",
     "load",
@@ -54,6 +55,7 @@ _LAZY = {
     "TableClustering": "_tables.api",
     "backends": "_api.backends",
     "cluster_table": "_tables.api",
+    "k_means": "_api.estimators",
     "kmeans_plusplus": "_api.estimators",
     "load": "_tables.api",
 }

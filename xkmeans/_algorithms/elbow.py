@@ -1,6 +1,8 @@
 """Reading a curve of cost against k: where it bends, and whether noise would have done as well."""
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from xkmeans._algorithms.options import Options
 from xkmeans._algorithms.passes import without_gaps
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._core.device import to_host
+from xkmeans._core.sparse import CellRuns, Csr
 from xkmeans._data.memory import MemoryRows, SampledRows
 from xkmeans._data.rows import Rows
 
@@ -41,22 +44,41 @@ def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
 
 
 def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: np.random.Generator) -> bool:
-    """Whether k clusters leave less of the one-cluster cost, the share `remaining`, than they do of uniform noise.
+    """Whether k clusters leave less of the one-cluster cost, the share `remaining`, than they do of noise.
 
     This is the gap statistic at one k. The noise has the means and variances of the table's sample.
     """
-    values, weights = to_host(sample.block.compared_tile(slice(0, sample.n))), weights_of(sample)
-    values = without_gaps(sample, values)
-    middle = np.average(values, axis=0, weights=weights)
-    half_width = np.sqrt(3 * np.average((values - middle) ** 2, axis=0, weights=weights))
     n = min(sample.n, max(_NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER * k))
     shares = []
-    for _ in range(_NOISE_TABLES):
-        noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
-        noise = np.clip(noise, -sample.block.largest, sample.block.largest)
+    for noise in islice((_shuffled_cells if sample.is_sparse else _uniform_noise)(sample, n, rng), _NOISE_TABLES):
         rows = SampledRows(table, noise.astype(np.float32 if sample.block.fits_float32 else np.float64), None, k)
         context = FitContext(rows, Options(k, refine=_NOISE_EFFORT, max_iter=_NOISE_ITERATIONS), rng)
         shares.append(fit(context, k).cost / (fit(context, 1).cost or 1))
     margin = _MARGIN / math.sqrt(n * min(sample.d, _MARGIN_COLUMNS))
     margin *= 1 + _CLUMP_ROWS * max(0, k - _FEW_CLUSTERS) / n
     return bool(remaining <= np.mean(shares) * math.exp(-min(margin, _MOST_MARGIN)))
+
+
+def _uniform_noise(sample: MemoryRows, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    values, weights = to_host(sample.block.compared_tile(slice(0, sample.n))), weights_of(sample)
+    values = without_gaps(sample, values)
+    middle = np.average(values, axis=0, weights=weights)
+    half_width = np.sqrt(3 * np.average((values - middle) ** 2, axis=0, weights=weights))
+    while True:
+        noise = rng.uniform(middle - half_width, middle + half_width, (n, sample.d))
+        yield np.clip(noise, -sample.block.largest, sample.block.largest)
+
+
+def _shuffled_cells(sample: MemoryRows, n: int, rng: np.random.Generator) -> Iterator[Csr]:
+    """Noise that is as sparse as the sample: `n` of its rows, with the cells of each column dealt out afresh."""
+    from scipy.sparse import csr_array
+
+    weights = weights_of(sample)
+    while True:
+        drawn = sample.block.compared_runs(rng.choice(sample.n, n, p=weights / weights.sum()))
+        by_column = CellRuns.of(drawn.as_array(sample.d).T.tocsr())
+        columns = by_column.spread(np.arange(sample.d))
+        # Each column steps through the rows from a start of its own, by a stride that meets no row twice.
+        strides = rng.choice(np.flatnonzero(np.gcd(np.arange(n), n) == 1), sample.d)
+        rows = (by_column.columns * strides[columns] + rng.integers(n, size=sample.d)[columns]) % n
+        yield csr_array((by_column.values, (rows, columns)), shape=(n, sample.d))

@@ -1,6 +1,6 @@
 """One fit, in three stages.
 
-    start    seed and descend, `n_init` times, and keep the best; many clusters are grown on a sketch instead
+    start    seed and descend, `n_init` times, and keep the best; many clusters, and sparse rows, have their own way
     search   look for a better optimum nearby
     finish   descend on all rows
 
@@ -23,6 +23,7 @@ from xkmeans._algorithms.progress import Progress
 from xkmeans._algorithms.sampling import Sample
 from xkmeans._algorithms.search import Search, budget_of, loosened
 from xkmeans._algorithms.settling import settle
+from xkmeans._algorithms.sparse_search import search_sparse
 from xkmeans._core.device import HOST, to_host
 from xkmeans._data.rows import Rows
 
@@ -124,11 +125,13 @@ def start(context: FitContext, k: int, starts: Iterator[np.ndarray] | None) -> t
     No pass is spent on that of a sole start which has been grown, or is one of `starts`.
     """
     rows, sample, options = context.rows, context.sample.rows, context.options
-    grows = sketch_search.suits(rows.metric, k) and not options.given_start and options.init == "k-means++"
+    is_default = not options.given_start and options.init == "k-means++"
+    grows = is_default and (sample.is_sparse or sketch_search.suits(rows.metric, k))
+    seeded = 1 if sample.is_sparse else sketch_search.SEEDS
     needs_cost = options.n_init > 1 or not (grows or starts)
     best = None
     costs: list[float] = []
-    for seeds in starts or starting_centers(context, k, options.n_init, seeded=sketch_search.SEEDS if grows else k):
+    for seeds in starts or starting_centers(context, k, options.n_init, seeded=seeded if grows else k):
         found = (grows and _grown_start(context, seeds, k)) or _descended_start(context, seeds, k)
         is_known = found.outcome is not None and sample.n == rows.n
         if not is_known and not needs_cost:
@@ -145,10 +148,11 @@ def start(context: FitContext, k: int, starts: Iterator[np.ndarray] | None) -> t
 def _grown_start(context: FitContext, seeds: np.ndarray, k: int) -> Start | None:
     sample, effort = context.sample.rows, context.options.effort
     context.progress.begin("searching")
-    grown = sketch_search.grow_on_sketch(sample, seeds, k, effort, context.rng, context.progress.reach)
+    grow = search_sparse if sample.is_sparse else sketch_search.grow_on_sketch
+    grown = grow(sample, seeds, k, effort, context.rng, context.progress.reach)
     if grown is None:
         return None
-    if budget_of(sample, context.rows.n, k) < _LEAST_SEARCH:
+    if sample.is_sparse or budget_of(sample, context.rows.n, k) < _LEAST_SEARCH:
         return Start(*grown)
     return _descended_start(context, grown.centers, k)
 

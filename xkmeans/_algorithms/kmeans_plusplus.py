@@ -18,6 +18,7 @@ from xkmeans._kernels.records import Offers
 Pairs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MOST_CANDIDATES = 512  # in one pass; the list of the rows that they would take grows with their number
+_MOST_CANDIDATE_CELLS = 1 << 23  # They are dense, even if the rows are not.
 _FEW_CELLS = 30_000  # So few differences are quicker to compute than to screen.
 _LEAST_GROUP = 16  # candidates that are screened together
 _PAIRS_PER_ROW, _PAIRS_FOR_FREE = 16, 1 << 16  # The pairs that a group lists should take no more memory than this.
@@ -45,11 +46,11 @@ def greedy_seeds(
     else:
         seeds = []
     costs = np.array(costs)  # The seeds lower them in place.
-    wanted = k - existing
+    wanted, most_candidates = k - existing, min(_MOST_CANDIDATES, _MOST_CANDIDATE_CELLS // rows.d)
     while len(seeds) < wanted:
         placed, missing = existing + len(seeds), wanted - len(seeds)
         # Costs fall little while the centres grow by two thirds, so most candidates drawn for those are accepted.
-        ahead = max(1, min(missing + 1, 2 * placed // 3, _MOST_CANDIDATES // trials))
+        ahead = max(1, min(missing + 1, 2 * placed // 3, most_candidates // trials))
         drawn = _draw_rows(costs * weights, ahead * trials, rng)
         if not len(drawn):  # Every distinct row is a centre already.
             return np.array(seeds + [0 if existing else seeds[0]] * missing, np.int64)

@@ -181,7 +181,7 @@ def _variance(rows: Rows) -> float:
 
 def _batches(rows: Rows, size: int, ahead: int, k: int, rng: np.random.Generator) -> Iterator[MemoryRows]:
     """Endless batches of rows drawn by weight. One pass over a large table serves up to `ahead` of them."""
-    count = size * max(1, min(ahead, _POOL_CELLS // (size * rows.d)))
+    count = size * max(1, min(ahead, _POOL_CELLS // (size * rows.row_cells)))
     pool_size = count + _POOL_SPARE
     met = (
         k * size // pool_size
@@ -193,4 +193,4 @@ def _batches(rows: Rows, size: int, ahead: int, k: int, rng: np.random.Generator
         # Evenly spaced draws give each row its fair number of turns, to within one.
         drawn = rng.permutation(running.searchsorted((np.arange(1, count + 1) - rng.random()) / count * running[-1]))
         for some in slices(count, size):
-            yield SampledRows(rows, pool.take(drawn[some]), None, k)
+            yield SampledRows(rows, pool.values_at(drawn[some]), None, k)

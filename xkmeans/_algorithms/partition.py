@@ -14,6 +14,8 @@ from xkmeans._data.rows import Rows
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.records import AssignmentState, ClusterSums, StepPlan, StepsTaken
 
+_LEADING_COLUMNS = 1024  # Wider centres are first sorted by some of their columns, which nearly always tell them apart.
+
 
 class Clusters:
     """A label for each row of a table, and the exact sums by label. It owns both, so a table can have many at once.
@@ -64,7 +66,14 @@ class Clusters:
 
     def labels(self) -> Array:
         """As the user receives them."""
+        if self.rows.survey.blank:
+            return self.rows.per_row(passes.reported_labels, to_host(self.positions))
         return self.states.labels(passes.nearest_labels, self.positions)
+
+    def sizes(self) -> Array:
+        """The number of rows that `labels` gives each cluster, as int64."""
+        sizes = self.device.xp.astype(self.sums.sizes(), self.device.xp.int64)
+        return sizes - self.device.put(passes.count_blank(self.states, self.k)) if self.rows.survey.blank else sizes
 
     @property
     def row_labels(self) -> Array:
@@ -189,6 +198,11 @@ class Partition(Clusters):
 
 def lexicographic_order(values: np.ndarray) -> np.ndarray:
     """Of the rows of a matrix. As keys, their bytes sort in one go: big-endian, and with the sign's effect undone."""
+    if values.shape[1] > _LEADING_COLUMNS:
+        leading = values[:, : values.shape[1] // 4]
+        order = lexicographic_order(leading)
+        if (leading[order[1:]] != leading[order[:-1]]).any(axis=1).all():
+            return order
     bits = (values + 0.0).view(np.int64)
     keys = (bits ^ (bits >> 63 | np.int64(-1 << 63))).astype(">i8", order="C")
     return keys.view(f"V{keys.itemsize * keys.shape[1]}")[:, 0].argsort(kind="stable")

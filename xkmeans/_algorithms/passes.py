@@ -8,6 +8,7 @@ from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, device_of, length, to_host
 from xkmeans._core.exact_sums import Total
 from xkmeans._core.metrics import Metric, filled
+from xkmeans._core.sparse import is_sparse
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import BlockStates, Rows
 from xkmeans._kernels.contract import Kernels
@@ -19,20 +20,44 @@ _GLIMPSE = 64  # rows for each that is wanted, whose costs set a bar that few of
 _FEW_ROWS, _MANY_CELLS = 6, 1 << 12
 
 
-def positions_for(rows: Rows, centers: Array, name: str = "the centres have") -> Array:
+def positions_for(rows: Rows, centers: Array) -> Array:
     """A user's centres, of any library and dtype, as the kernels of `rows` take them."""
     if centers.shape[1] != rows.d:
-        raise ValueError(f"X has {rows.d} columns, but {name} {centers.shape[1]}.")
+        raise ValueError(f"X has {rows.d} columns, but the centres have {centers.shape[1]}.")
     positions = rows.kernels.positions(centers)
     if not isinstance(positions, np.ndarray):
         return positions
     if not np.isfinite(positions).all():
-        raise ValueError(f"The values that {name} must all be finite.")
+        raise ValueError("The values that the centres have must all be finite.")
     return np.array(positions, order="C")
 
 
 def nearest_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
     return kernels.nearest(block, Query(block.compute_device.put(centers)))
+
+
+def reported_labels(kernels: Kernels, block: Block, centers: Array) -> Array:
+    """`nearest_labels` as users get them."""
+    return _where_blank(block, nearest_labels(kernels, block, centers), -1)
+
+
+def _where_blank(block: Block, values: Array, fill: float) -> Array:
+    """Results by row, with `fill` for the rows that have nothing to compare."""
+    if not block.blank:
+        return values
+    xp = block.compute_device.xp
+    is_blank = xp.reshape(block.factors == 0, (-1, *[1] * (values.ndim - 1)))
+    return xp.where(is_blank, block.compute_device.full(1, fill, values.dtype), values)
+
+
+def _block_blank_labels(kernels: Kernels, block: Block, state: AssignmentState, k: int) -> np.ndarray:
+    labels = to_host(state.labels[block.factors == 0]) if block.blank else np.empty(0, np.intp)
+    return np.bincount(labels, minlength=k)
+
+
+def count_blank(states: BlockStates, k: int) -> np.ndarray:
+    """Inside a fit, a row with nothing to compare is in some cluster, with no weight. Each cluster's number of them."""
+    return np.sum(states.map(_block_blank_labels, k), axis=0)
 
 
 def labels_of_few(rows: Rows, centers: Array) -> Array | None:
@@ -43,7 +68,7 @@ def labels_of_few(rows: Rows, centers: Array) -> Array | None:
     if not (isinstance(rows, MemoryRows) and rows.device is HOST and rows.n <= _FEW_ROWS) or rows.metric.unit_rows:
         return None
     is_plain = type(centers) is np.ndarray and centers.dtype in (np.float32, np.float64) and not rows.metric.gaps
-    if not is_plain or centers.size < _MANY_CELLS or centers.shape[1] != rows.d:
+    if not is_plain or rows.is_sparse or centers.size < _MANY_CELLS or centers.shape[1] != rows.d:
         return None
     table, zeros = Block.dense(centers, HOST), np.zeros(len(centers), np.int32)
     points = rows.block.wide_tile(slice(0, rows.n))
@@ -52,7 +77,9 @@ def labels_of_few(rows: Rows, centers: Array) -> Array | None:
 
 
 def center_distances(kernels: Kernels, block: Block, centers: Array, dtype: type[np.floating]) -> Array:
-    return kernels.distances(block, block.compute_device.put(centers), dtype)
+    """A row with no direction counts as being at right angles to all."""
+    centers = centers if is_sparse(centers) else block.compute_device.put(centers)
+    return _where_blank(block, kernels.distances(block, centers, dtype), 1.0)
 
 
 def labels_and_distances(kernels: Kernels, block: Block, centers: Array, m: int, dtype: type[np.floating]) -> Array:
@@ -60,7 +87,8 @@ def labels_and_distances(kernels: Kernels, block: Block, centers: Array, m: int,
     device = block.compute_device
     labels, costs = kernels.shortlists(block, device.put(centers), m)
     kind = getattr(device.xp, dtype.__name__)
-    return device.xp.concat([device.xp.astype(labels, kind), device.put(kernels.metric.distance(costs), kind)], axis=1)
+    labels, distances = device.xp.astype(labels, kind), device.put(kernels.metric.distance(costs), kind)
+    return device.xp.concat([_where_blank(block, labels, -1), _where_blank(block, distances, 1.0)], axis=1)
 
 
 def own_costs(kernels: Kernels, block: Block, centers: Array, labels: Array) -> Iterator[tuple[slice, Array]]:
@@ -162,6 +190,11 @@ def _block_corners(kernels: Kernels, block: Block, fill: np.ndarray) -> np.ndarr
     device = block.compute_device
     xp = device.xp
     corners = []
+    if block.is_sparse:
+        rows = np.arange(block.n) if block.weights is None else np.flatnonzero(block.weights)
+        array = block.compared_runs(rows).as_array(block.d)
+        ends = (array.min, array.max) if len(rows) else ()
+        return np.reshape([end(axis=0).toarray() for end in ends], (-1, block.d))
     for slab in device.slabs(block.n, block.d):
         values = filled(block.compared_tile(slab), device.put(fill))
         if block.weights is not None:

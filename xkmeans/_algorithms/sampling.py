@@ -8,6 +8,7 @@ from xkmeans._algorithms.partition import Partition
 from xkmeans._algorithms.passes import without_gaps
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
+from xkmeans._core.sparse import is_nearly_dense
 from xkmeans._data.memory import MemoryRows, SampledRows
 from xkmeans._data.rows import Rows
 from xkmeans._kernels.contract import Kernels
@@ -26,12 +27,15 @@ class Sample(NamedTuple):
     def whole(cls, rows: Rows, k: int) -> "Sample":
         """All rows, where they are cheapest to compare with `k` centres."""
         if not isinstance(rows, MemoryRows):
-            values = rows.take(np.arange(rows.n))
+            values = rows.values_at(np.arange(rows.n))
             return cls(SampledRows(rows, values, np.concatenate(rows.map(_block_weights)), k), None)
-        device, _ = rows.place_sample(rows.n, k)
-        if device is rows.device:
+        if rows.is_sparse:
+            serves_as_it_is = not is_nearly_dense(rows.n, rows.d, rows.survey.stored)
+        else:
+            serves_as_it_is = rows.place_sample(rows.n, k)[0] is rows.device
+        if serves_as_it_is:
             return cls(rows, None)
-        return cls(SampledRows(rows, rows.block.cells.tile(slice(0, rows.n)), rows.block.weights, k), None)
+        return cls(SampledRows(rows, rows.block.cells.array, rows.block.weights, k), None)
 
 
 def weights_of(rows: MemoryRows) -> np.ndarray:
@@ -80,7 +84,7 @@ def _gathered(rows: Rows, drawn: list[tuple[np.ndarray, np.ndarray]], k: int) ->
     indices, weights = (np.concatenate(each) for each in zip(*drawn, strict=True))
     # Only their ratios matter. Short weights near 1 keep the sample's exact sums short too.
     weights = (weights / weights.max()).astype(np.float32).astype(np.float64)
-    return Sample(SampledRows(rows, rows.take(indices), weights, k), indices)
+    return Sample(SampledRows(rows, rows.values_at(indices), weights, k), indices)
 
 
 def _draw_unlabelled(kernels: Kernels, block: Block, chances: _Chances) -> tuple[np.ndarray, np.ndarray]:

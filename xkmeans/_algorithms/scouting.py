@@ -4,6 +4,7 @@ The silhouette of fifty clear groups is flat up to about k = 20, so to stop wher
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from xkmeans._algorithms.fit import FitContext, fit
 from xkmeans._algorithms.neighbours import Neighbours
 from xkmeans._algorithms.options import Options
 from xkmeans._algorithms.seeding import working_sample
-from xkmeans._core.device import to_host
 from xkmeans._data.memory import MemoryRows
 
 FIRST_KS = 10  # that are always fitted, as in most textbooks
@@ -28,9 +28,16 @@ _EFFORT, _TOL = 0.02, 1e-3  # of a rough fit
 def scout(rows: MemoryRows, rng: np.random.Generator) -> tuple[list[int], int]:
     """The ks above FIRST_KS that are worth a real fit, and the most clusters that the rows could show."""
     sample = working_sample(rows, FIRST_KS, rng, size=_ROWS).rows
-    distinct = len({row.tobytes() for row in to_host(sample.take(np.arange(sample.n)))})
-    most = min(MOST_K, distinct // _LEAST_ROWS_PER_CLUSTER)
+    most = min(MOST_K, _count_distinct(sample) // _LEAST_ROWS_PER_CLUSTER)
     return _further_ks(sample, most, rng) if most > FIRST_KS else [], most
+
+
+def _count_distinct(sample: MemoryRows) -> int:
+    values = sample.block.cells.on_host().array
+    if not sample.is_sparse:
+        return len({row.tobytes() for row in values})
+    runs = (slice(*ends) for ends in pairwise(values.indptr))
+    return len({(values.indices[run].tobytes(), values.data[run].tobytes()) for run in runs})
 
 
 def _further_ks(sample: MemoryRows, most: int, rng: np.random.Generator) -> list[int]:

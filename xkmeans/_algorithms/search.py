@@ -84,6 +84,7 @@ class Search:
         self.spent = 0  # passes
         # On a sample that would fit its noise. Hartigan's rule takes one weight for all of a centre's columns.
         self._polishes = rows.n == table_rows and rows.metric.is_euclidean and not rows.metric.gaps
+        self._polishes &= not rows.is_sparse  # Its moves are of dense rows.
         self._polished_by_cost: dict[float, Neighbours] = {}
 
     def improve(self, partition: Partition, effort: float, done: Callable[[float], None]) -> np.ndarray | None:
@@ -147,7 +148,8 @@ class Search:
         if wandering:
             bias = np.where(np.arange(inhaled.k) < k, 1, _NEW_CENTER_BIAS)
             utilities *= self.rng.random(inhaled.k) ** _UTILITY_NOISE * bias
-        exhaled, found = self._descended(_without_least_useful(crowd, utilities, inhaled.k - k), here.cost, _FINE)
+        dropped = least_useful(utilities, crowd.labels, crowd.second_labels, inhaled.k - k)
+        exhaled, found = self._descended(np.delete(crowd.centers, dropped, axis=0), here.cost, _FINE)
 
         if found.cost in self._polished_by_cost:
             return self._polished_by_cost[found.cost]
@@ -189,16 +191,14 @@ class Search:
         return _SPLIT_OLD * here.centers[clusters] + _SPLIT_NEW * centers_at(self.rows, drawn)
 
 
-def _without_least_useful(crowd: Neighbours, utilities: np.ndarray, count: int) -> np.ndarray:
-    """Drop `count` centres. One that would take over most rows of a dropped one is useful after all."""
-    keep = np.ones(len(utilities), bool)
+def least_useful(utilities: np.ndarray, labels: np.ndarray, second_labels: np.ndarray, count: int) -> list[int]:
+    """`count` clusters to drop. One that would take over most rows of a dropped one is useful after all."""
+    dropped: list[int] = []
     heirs: set[int] = set()
     for cluster in np.argsort(utilities, kind="stable").tolist():
-        if not count:
+        if len(dropped) >= count:
             break
-        if cluster in heirs:
-            continue
-        keep[cluster] = False
-        count -= 1
-        heirs.add(int(np.bincount(crowd.second_labels.compress(crowd.labels == cluster)).argmax()))
-    return crowd.centers[keep]
+        if cluster not in heirs:
+            dropped.append(cluster)
+            heirs.add(int(np.bincount(second_labels.compress(labels == cluster), minlength=1).argmax()))
+    return dropped

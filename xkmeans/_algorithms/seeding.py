@@ -13,6 +13,7 @@ from xkmeans._algorithms.partition import Partition
 from xkmeans._algorithms.sampling import Sample, centers_at, sample_by_importance, sample_by_weight, weights_of
 from xkmeans._core.device import to_host
 from xkmeans._core.inputs import Columns, match_columns
+from xkmeans._core.sparse import is_nearly_dense
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows
 from xkmeans._data.survey import checked_points
@@ -24,6 +25,7 @@ INITS = ("k-means++", "random", "uniform")
 # centre: more of them where that is still a small share of the table.
 _SAMPLE_ROWS = 8192
 _SAMPLE_CELLS = 1 << 23  # in those rows at most, as the sample is outside the memory budget
+_LEAST_ROW_CELLS = 64  # Ranking the scores of a shorter row takes longer than finding them.
 _LEAST_ROWS_PER_CLUSTER, _MOST_ROWS_PER_CLUSTER = 100, 400
 _SMALL_SHARE = 6
 _NEARLY_ALL = 1.5  # A table of at most this many times the sample's size is its own sample.
@@ -46,6 +48,14 @@ def sample_size(n: int, d: int, k: int) -> int:
     return max(least, min(n // _SMALL_SHARE, _MOST_ROWS_PER_CLUSTER * k))
 
 
+def _usual_size(rows: Rows, k: int) -> int:
+    """Sparse rows say little each, and are cheap, so their sample is as large as its memory allows."""
+    size = sample_size(rows.n, rows.d, k)
+    if not rows.is_sparse or is_nearly_dense(rows.n, rows.d, rows.survey.stored):
+        return size
+    return max(size, _SAMPLE_CELLS // max(rows.row_cells, _LEAST_ROW_CELLS))
+
+
 def working_sample(
     rows: Rows, k: int, rng: np.random.Generator, look: Callable[[Partition], object] | None = None, size: int = 0
 ) -> Sample:
@@ -53,7 +63,7 @@ def working_sample(
 
     `look` is shown the rough partition of all rows that the sample is drawn by. `size` replaces the usual one.
     """
-    size = size or sample_size(rows.n, rows.d, k)
+    size = size or _usual_size(rows, k)
     if rows.n <= _NEARLY_ALL * size:  # Drawing would take longer than it saves.
         return Sample.whole(rows, k)
     cells = min(k, _MOST_CELLS)

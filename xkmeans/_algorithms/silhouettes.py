@@ -4,6 +4,7 @@ import numpy as np
 
 from xkmeans._algorithms.centers import best_centers
 from xkmeans._algorithms.partition import Clusters
+from xkmeans._algorithms.sampling import weights_of
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, slices, to_host
 from xkmeans._data.memory import MemoryRows
@@ -17,13 +18,17 @@ def silhouettes(
     rows: MemoryRows, labels: np.ndarray, which: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
     """The silhouettes of the rows `which`, against all rows. A row alone in its cluster scores 0."""
-    weights = np.ones(rows.n) if weights is None else weights
+    weights = weights_of(rows) if weights is None else weights
     cluster_weights = np.bincount(labels, weights)
     order = np.argsort(labels, kind="stable")
     found = []
-    for batch in slices(len(which), max(_LEAST_SCORED, _CELLS_AT_ONCE // max(len(cluster_weights), rows.d))):
+    width = rows.n if rows.is_sparse else max(len(cluster_weights), rows.d)
+    for batch in slices(len(which), max(_LEAST_SCORED, _CELLS_AT_ONCE // width)):
         scored = which[batch]
-        sums = _distance_sums(rows, scored, order, labels, weights)
+        if rows.is_sparse:
+            sums = _sparse_distance_sums(rows, scored, labels, weights)
+        else:
+            sums = _distance_sums(rows, scored, order, labels, weights)
         own = np.arange(len(scored)), labels[scored]
         company = cluster_weights[labels[scored]] - weights[scored]
         inside = sums[own] / np.where(company > 0, company, np.nan)
@@ -44,7 +49,7 @@ def center_silhouettes(rows: MemoryRows, labels: np.ndarray) -> np.ndarray:
 
     own = clusters.row_labels
     others = rows.kernels.nearest(rows.block, Query(centers, own, rows.compute_device.put(np.ones(clusters.k))))
-    has_company = np.bincount(labels)[labels] > 1
+    has_company = np.bincount(labels, weights_of(rows))[labels] > 1
     return np.where(has_company, _contrast(distances(own), distances(others)), 0.0)
 
 
@@ -63,6 +68,14 @@ def _distance_sums(
         found = rows.kernels.distance_sums(scored_block, points, device.put(weights[others]), edges)
         sums[:, first : last + 1] += to_host(found)
     return sums
+
+
+def _sparse_distance_sums(rows: MemoryRows, scored: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The same for sparse rows. The scored ones serve as centres."""
+    from scipy.sparse import csr_array
+
+    distances = rows.kernels.distances(rows.block, rows.block.compared_runs(scored).as_array(rows.d), np.float64)
+    return (csr_array((weights, (labels, np.arange(rows.n)))) @ distances).T
 
 
 def _contrast(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

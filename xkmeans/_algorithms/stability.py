@@ -39,7 +39,7 @@ def recoveries(sample: MemoryRows, centers: Array, rng: np.random.Generator) -> 
         if np.count_nonzero(resampled) < k:  # The table has about a row for each cluster.
             resampled = weights
         kept = np.flatnonzero(resampled)
-        rows = SampledRows(sample, sample.take(kept), resampled[kept], k)
+        rows = SampledRows(sample, sample.values_at(kept), resampled[kept], k)
         options = Options(min(k, rows.n), refine=_EFFORT, tol=_TOL)
         found = fit(FitContext(rows, options, rng), options.k).partition.centers
         yield _best_jaccards(labels, _labels_at(sample, found), weights, k)

@@ -1,7 +1,6 @@
 """`choose_k`: fit a range of k, each from the centres of the one before, and recommend one."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,7 +22,7 @@ from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.scouting import FIRST_KS, scout
 from xkmeans._algorithms.silhouettes import silhouettes
 from xkmeans._algorithms.stability import rows_to_resample
-from xkmeans._api.fitting import complaint, result_of
+from xkmeans._api.fitting import result_of, warn_of
 from xkmeans._api.kmeans import kmeans
 from xkmeans._api.progress_bar import progress_bar
 from xkmeans._api.result import Clustering, ConvergenceWarning
@@ -172,8 +171,7 @@ def choose_k(
                 context = FitContext(rows, Options(wanted[-1], **options), context.rng, context.progress)
             judge = _Judge(context)
             choice = _recommend(context, judge, _fit_each(context, judge, wanted, most), wanted[-1])
-    if message := complaint(choice.best):
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warn_of(choice.best, ConvergenceWarning)
     return choice
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import cluster, get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
@@ -30,12 +31,13 @@ from xkmeans._api.estimator_parameters import (
     real_from,
     whole_from,
 )
-from xkmeans._api.fitting import as_start, complaint, fit_rows
-from xkmeans._core.checks import Seed, as_generator, check_count
+from xkmeans._api.fitting import as_start, fit_rows, warn_of
+from xkmeans._core.checks import Seed, as_generator, check_count, check_options, keywords_of
 from xkmeans._core.device import HOST, Array, device_of, to_host
 from xkmeans._core.guest import own_error_state
-from xkmeans._core.inputs import as_matrix, check_shape, collected, refuse_masked, refuse_sparse
+from xkmeans._core.inputs import MOST_SPARSE_COLUMNS, as_points, check_shape, collected, refuse_masked
 from xkmeans._core.metrics import METRICS, Metric
+from xkmeans._core.sparse import is_sparse
 from xkmeans._data.opening import as_source, is_dask, is_streamed, open_rows
 from xkmeans._data.rows import Rows
 from xkmeans._data.sources import Source
@@ -96,17 +98,44 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
-        return result.transform(self._checked(X), self._centers, self._metric, self._engine)
+        distances = result.transform(self._checked(X), self._centers, self._metric, self._engine)
+        return np.asarray(to_host(distances)) if self._gives_frames else distances
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of X at the centres, negated so that higher is better."""
         X, weights = self._checked(X), _by_position(sample_weight)
         return -result.inertia(X, self._centers, self._metric, self._engine, weights)
 
+    def to_sklearn(self) -> cluster.KMeans:
+        """A fitted `sklearn.cluster.KMeans` with these centres, for the tools that know only scikit-learn's classes.
+
+        It holds no row's label. It compares in the centres' dtype, so it may break a near tie the other way.
+        """
+        check_is_fitted(self, "cluster_centers_")
+        if not self._metric.is_euclidean:
+            advice = "Scale the rows with Normalizer and fit them as Euclidean." * self._metric.unit_rows
+            raise ValueError(f"scikit-learn's KMeans cannot use the {self._metric.name} metric. {advice}".strip())
+        centers = np.array(to_host(self._centers), order="C")
+        k, d = centers.shape
+        dummies = np.arange(k, dtype=centers.dtype)[:, None]  # A fit of these sets its private attributes.
+        theirs = cluster.KMeans(k, init=dummies, n_init=1, max_iter=self.max_iter).fit(dummies)
+        theirs.set_params(init=centers.copy())
+        theirs.cluster_centers_, theirs.n_features_in_ = centers, d
+        for name in ("inertia_", "n_iter_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(theirs, name, getattr(self, name))
+        return theirs
+
+    @property
+    def _gives_frames(self) -> bool:
+        """Whether `set_output` has asked for them. scikit-learn can make one only of a NumPy array."""
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        return bool(chosen != "default")
+
     @property
     def _centers(self) -> Array:
         """`cluster_centers_`, which a user may have set to a list or cast to any type."""
-        return as_matrix(self.cluster_centers_, "cluster_centers_").floats
+        return as_points(self.cluster_centers_, "cluster_centers_")
 
     @property
     def _engine(self) -> Engine:
@@ -130,10 +159,9 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             validate_data(self, _stand_in_row(X), reset=reset, skip_check_array=True)
             return X
         self._check_order(X, reset)
-        refuse_sparse(X, "X")
         refuse_masked(X, "X")
-        is_numeric_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"
-        if is_numeric_matrix or device_of(X) is not HOST:
+        is_numeric_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiuV"
+        if is_numeric_matrix or is_sparse(X) or device_of(X) is not HOST:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
 
@@ -172,6 +200,7 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = getattr(self, "metric", "euclidean") in ("euclidean", "cosine")
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -182,7 +211,7 @@ def _stand_in_row(X: Any) -> Any:
     if columns is not None:
         return pd.DataFrame(np.zeros((1, len(columns))), columns=list(columns))
     shape = (X.n, X.d) if isinstance(X, Source) else X.shape
-    check_shape(shape, "X")
+    check_shape(shape, "X", MOST_SPARSE_COLUMNS)
     if np.isnan(shape[1]):  # Dask has yet to find it out.
         shape = X.copy().compute_chunk_sizes().shape
     return np.zeros((1, shape[1]))
@@ -194,7 +223,7 @@ def _by_position(weights: Any) -> Any:
 
 
 class KMeans(_KMeansBase):
-    """A drop-in for `sklearn.cluster.KMeans` on dense data.
+    """A drop-in for `sklearn.cluster.KMeans`.
 
     The parameters from `refine` on are those of `xkmeans.kmeans`. `copy_x` and `algorithm` are accepted and
     change nothing: X is never written to, and every algorithm gives the same exact labels.
@@ -276,9 +305,7 @@ class KMeans(_KMeansBase):
         self._fitted_metric = metric
         if self.verbose:
             self._narrate()
-        problem = complaint(fit)
-        if problem:
-            warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+        warn_of(fit, ConvergenceWarning)
         return self
 
     @property
@@ -297,7 +324,7 @@ class KMeans(_KMeansBase):
 
 
 class MiniBatchKMeans(_KMeansBase):
-    """A drop-in for `sklearn.cluster.MiniBatchKMeans` on dense data, with `partial_fit` for data that keeps arriving.
+    """A drop-in for `sklearn.cluster.MiniBatchKMeans`, with `partial_fit` for data that keeps arriving.
 
     The parameters from `backend` on are those of `xkmeans.kmeans`.
 
@@ -428,6 +455,17 @@ class MiniBatchKMeans(_KMeansBase):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
+
+
+def k_means(X: Any, n_clusters: int, *, sample_weight: Any = None, return_n_iter: bool = False, **options: Any) -> Any:
+    """As scikit-learn's function of this name: the centres, the labels, the inertia and, if asked for, the iterations.
+
+    The options are those of `KMeans`.
+    """
+    check_options("k_means", options, [*keywords_of(k_means), *KMeans._constraints])
+    model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
+    found = model.cluster_centers_, model.labels_, model.inertia_
+    return (*found, model.n_iter_) if return_n_iter else found
 
 
 @own_error_state

@@ -1,5 +1,6 @@
 """Between the public functions and `fit`: the result, and what to warn of."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def as_start(init: Any) -> Any:
 
 
 def fit_rows(rows: Rows, options: Options, rng: np.random.Generator | None) -> Clustering:
-    """Cluster an opened table. Callers report on `stop_reason`; see `complaint`."""
+    """Cluster an opened table. Callers report on `stop_reason`; see `warn_of`."""
     context = FitContext(rows, options, rng)
     with progress_bar(options.progress) as context.progress:
         return result_of(fit(context, options.k))
@@ -41,21 +42,34 @@ def result_of(outcome: Outcome) -> Clustering:
         centers=output.put(partition.device.put(centers, getattr(xp, rows.dtype.__name__))),
         labels=partition.labels(),
         inertia=reported(outcome.cost),
-        sizes=output.put(xp.astype(partition.sums.sizes(), xp.int64), output.index_dtype),
+        sizes=output.put(partition.sizes(), output.index_dtype),
         n_iter=len(descent.gains),
         stop_reason=descent.reason,
         history=tuple(map(reported, descent.history(outcome.cost))),
         restarts=tuple(map(reported, outcome.restarts)),
-        backend=rows.device.name,
+        backend=rows.backend,
         kernels=rows.kernels.name,
         columns=rows.columns,
         metric=rows.metric,
         occupied=partition.k - partition.empty,
+        skipped=rows.survey.blank,
     )
 
 
-def complaint(result: Clustering) -> str | None:
-    """What to warn the user of, if anything."""
+def warn_of(result: Clustering, category: type[Warning]) -> None:
+    """Give a public function's caller any warnings. `category` is that of a fit which did not converge."""
+    if result.skipped:
+        rows = (
+            "1 row is all zeros, and so has"
+            if result.skipped == 1
+            else f"{result.skipped:,} rows are all zeros, and so have"
+        )
+        warnings.warn(f"{rows} no direction for the cosine metric. Such a row gets the label -1.", stacklevel=4)
+    if message := _complaint(result):
+        warnings.warn(message, category, stacklevel=4)
+
+
+def _complaint(result: Clustering) -> str | None:
     if result.stop_reason == "max_iter":
         limit, advice = option_set_to("max_iter", result.n_iter), f"{option_name('max_iter')} or {option_name('tol')}"
         return f"The fit stopped at {limit} before it converged. Raise {advice}."

@@ -1,10 +1,9 @@
 """The public `kmeans` function."""
 
-import warnings
 from typing import Any
 
 from xkmeans._algorithms.options import Options
-from xkmeans._api.fitting import as_start, complaint, fit_rows
+from xkmeans._api.fitting import as_start, fit_rows, warn_of
 from xkmeans._api.result import Clustering, ConvergenceWarning
 from xkmeans._core.checks import Seed, as_generator
 from xkmeans._core.guest import own_error_state
@@ -37,8 +36,8 @@ def kmeans(
     """Cluster the rows of X. The same seed gives the same result on every backend and thread count.
 
     Args:
-        X: Rows by columns: an array of any Array API library, a numeric frame or nested lists. It is neither
-            changed nor scaled. float32 gives float32 centres, and anything else float64.
+        X: Rows by columns: an array of any Array API library, a sparse matrix, a numeric frame or nested lists. It is
+            neither changed nor scaled. float32, float16 and bfloat16 give float32 centres, and anything else float64.
         n_clusters: How many clusters to find.
         init: "k-means++"; "random" (different rows); "uniform" (points in the bounding box); an array of
             centres or an earlier `Clustering`, whose cluster numbers carry over; or
@@ -71,6 +70,5 @@ def kmeans(
     rng = None if random_state is None else as_generator(random_state)
     with open_rows(X, Metric.named(metric, p, center), engine, options.comparisons, weights=sample_weight) as rows:
         result = fit_rows(rows, options, rng)
-    if message := complaint(result):
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warn_of(result, ConvergenceWarning)
     return result

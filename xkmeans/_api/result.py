@@ -12,8 +12,8 @@ from xkmeans._algorithms.passes import (
     cost_at_nearest,
     labels_and_distances,
     labels_of_few,
-    nearest_labels,
     positions_for,
+    reported_labels,
 )
 from xkmeans._core.checks import check_count
 from xkmeans._core.device import Array, to_host
@@ -48,6 +48,7 @@ class Clustering:
         columns: The names of the columns, if X was a frame. `predict` matches a frame's columns to them.
         metric: The distance: its `name`, `p` and `center`.
         occupied: The number of clusters that hold a row of positive weight.
+        skipped: The number of rows that are all zeros under the cosine metric. They get the label -1.
     """
 
     centers: Array = field(repr=False)
@@ -63,6 +64,7 @@ class Clustering:
     columns: Columns | None = field(default=None, repr=False)
     metric: Metric = field(default=Metric(), repr=False)
     occupied: int = field(default=0, repr=False)
+    skipped: int = field(default=0, repr=False)
 
     def predict(self, X: Any, *, backend: str | None = None, **options: Any) -> Array:
         """The label of each row's nearest centre. `kernels`, `n_threads` and `memory` are as in `kmeans`."""
@@ -105,7 +107,7 @@ class Clustering:
 def predict(X: Any, centers: Array, metric: Metric, engine: Engine, columns: Columns | None = None) -> Array:
     with open_rows(X, metric, engine, centers.shape[0], columns=columns) as rows:
         labels = labels_of_few(rows, centers)
-        return rows.per_row(nearest_labels, positions_for(rows, centers)) if labels is None else labels
+        return rows.per_row(reported_labels, positions_for(rows, centers)) if labels is None else labels
 
 
 @own_error_state

@@ -8,6 +8,7 @@ import numpy as np
 
 from xkmeans._algorithms.dispersion import Dispersion, dispersion_scores
 from xkmeans._algorithms.partition import Clusters
+from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.silhouettes import center_silhouettes, silhouettes
 from xkmeans._core.checks import Seed, as_generator, check_count
 from xkmeans._core.device import HOST, Array, device_of, to_host
@@ -45,6 +46,11 @@ def _label_codes(labels: Any) -> tuple[np.ndarray, int]:
     return codes.astype(np.int32), len(names)
 
 
+def _taking_part(rows: MemoryRows) -> np.ndarray:
+    """The rows that have something to compare."""
+    return np.flatnonzero(weights_of(rows))
+
+
 @contextmanager
 def _labelled(
     X: Any, labels: Any, metric: Metric, engine: Engine, distances: float | None
@@ -54,6 +60,11 @@ def _labelled(
     with open_in_memory(X, metric, engine, EXACT_COMPARISON * (distances or len(codes))) as rows:
         if len(codes) != rows.n:
             raise ValueError(f"X has {rows.n} rows, but labels has {len(codes)}.")
+        if rows.survey.blank:  # Their label, such as -1, makes no cluster.
+            which = _taking_part(rows)
+            kept, k = _label_codes(codes[which])
+            codes = np.zeros_like(codes)
+            codes[which] = kept
         if not 1 < k < rows.n:
             raise ValueError(f"Number of labels is {k}; a score needs from 2 to n_samples - 1 = {rows.n - 1}.")
         yield rows, codes
@@ -69,7 +80,9 @@ def silhouette_samples(
     """
     engine = Engine.for_call("silhouette_samples", backend, options)
     with _labelled(X, labels, Metric.named(metric, p), engine, None) as (rows, codes):
-        return rows.output_device.put(silhouettes(rows, codes, np.arange(rows.n)).astype(rows.dtype))
+        found, which = np.zeros(rows.n, rows.dtype), _taking_part(rows)
+        found[which] = silhouettes(rows, codes, which)
+        return rows.output_device.put(found)
 
 
 @own_error_state
@@ -90,8 +103,9 @@ def sampled_silhouettes(
     rng = as_generator(random_state)
     engine = Engine.for_call("silhouette_score", backend, options)
     with _labelled(X, labels, Metric.named(metric, p), engine, size) as (rows, codes):
-        whole = size is None or size >= rows.n
-        which = np.arange(rows.n) if whole else np.sort(rng.choice(rows.n, size, replace=False))
+        which = _taking_part(rows)
+        if size is not None and size < len(which):
+            which = which[np.sort(rng.choice(len(which), size, replace=False))]
         return which, silhouettes(rows, codes, which)
 
 
@@ -118,7 +132,7 @@ def center_silhouette_score(
     """The mean silhouette with distances to the metric's centres in place of mean distances, in linear time."""
     measure, engine = Metric.named(metric, p), Engine.for_call("center_silhouette_score", backend, options)
     with _labelled(X, labels, measure, engine, _CENTER_SILHOUETTE_DISTANCES) as (rows, codes):
-        return float(center_silhouettes(rows, codes).mean())
+        return float(center_silhouettes(rows, codes)[_taking_part(rows)].mean())
 
 
 @own_error_state

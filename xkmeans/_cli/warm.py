@@ -8,7 +8,7 @@ from itertools import chain, product
 from xkmeans._cli.arguments import as_usage_error
 from xkmeans._core.metrics import METRICS, Metric
 from xkmeans._kernels import background, cache, cuda, readiness
-from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, SHORTLISTS, SKETCH, STRIDED, CpuVariant
+from xkmeans._kernels.numba.variants import BY_ROW, FIT, PAIRS, SHORTLISTS, SKETCH, SPARSE_VARIANT, STRIDED, CpuVariant
 from xkmeans._kernels.triton import availability
 from xkmeans._kernels.urgency import Urgency
 
@@ -44,6 +44,9 @@ def _compiled_for_cpu(p: float, dtypes: list[str]) -> Iterator[tuple[str, str]]:
         readiness.load(variant, Urgency(0, waits=True))
         words = _JOB_NAMES[variant.job], variant.dtype, _ORDER_NAMES[variant.order]
         yield variant.name, f"p={p:g}, {', '.join(words)}{', with gaps' * variant.gaps}"
+    if p == 2:
+        readiness.load(SPARSE_VARIANT, Urgency(0, waits=True))
+        yield SPARSE_VARIANT.name, "sparse rows"
 
 
 def _can_come_about(variant: CpuVariant) -> bool:

@@ -1,17 +1,19 @@
 """A block of rows: how its cells are stored, and how kernels read them a tile at a time.
 
 Code outside the tuned kernels never indexes a block's cells. It asks for a *tile*, which is some of the rows as a dense
-array. So a new storage type starts as an entry in `STORAGE_TYPES`, and a new format as a class beside `DenseCells`.
+array. Passes over all rows of a sparse block ask for its stored cells instead.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device, slices, to_host
 from xkmeans._core.quirks import LEAST_NORMAL
+from xkmeans._core.sparse import CellRuns, SparseCells, is_sparse, runs_of
 from xkmeans._core.storage import StorageType, storage_of
 
 RowIndex: TypeAlias = slice | Array  # A run of rows, or their indices on the compute device.
@@ -35,6 +37,10 @@ class DenseCells(NamedTuple):
         return int(self.array.nbytes)
 
     @property
+    def stored(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def storage(self) -> StorageType:
         return storage_of(self.array)
 
@@ -54,7 +60,7 @@ class DenseCells(NamedTuple):
         return DenseCells(to_host(self.array), HOST)
 
 
-Cells: TypeAlias = DenseCells  # The union of all formats.
+Cells: TypeAlias = DenseCells | SparseCells
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +77,13 @@ class Block:
     factor_range: tuple[float, float] = (1.0, 1.0)  # no factor lies outside it
     largest: float = 0.0  # at least the largest magnitude in the rows as they are compared
     smallest: float = 0.0  # at most the least magnitude above zero among the cells
+    blank: int = 0  # rows with no direction, under cosine. Their factors and weights are zero.
+
+    @classmethod
+    def of(cls, values: Any, device: Device, weights: Array | None = None, start: int = 0) -> "Block":
+        """Of the values of a `Matrix`, brought to `device` unless they are sparse."""
+        cells = SparseCells(values) if is_sparse(values) else DenseCells(device.put_cells(values), device)
+        return cls(cells, weights, start)
 
     @classmethod
     def dense(
@@ -97,6 +110,14 @@ class Block:
     @property
     def fits_float32(self) -> bool:
         return self.cells.storage.fits_float32
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.cells, SparseCells)
+
+    def compared_runs(self, rows: RowIndex) -> CellRuns:
+        """The stored cells of some rows of a sparse block, as they are compared with centres."""
+        return runs_of(self.cells.array, rows).scaled(None if self.factors is None else self.factors[rows])
 
     def float_tile(self, rows: RowIndex) -> Array:
         """Some rows as float32 or float64, on their own device."""

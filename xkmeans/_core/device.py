@@ -12,7 +12,7 @@ import numpy as np
 
 from xkmeans._core.guest import cached_property
 from xkmeans._core.quirks import cupy_cast, cupy_upload
-from xkmeans._core.storage import BFLOAT16, storage_of
+from xkmeans._core.storage import BFLOAT16, is_bfloat16
 
 Array: TypeAlias = Any  # The Array API has no static type.
 
@@ -92,7 +92,7 @@ class Device:
 
     def put_cells(self, array: Array) -> Array:
         """`put` for a table, which keeps bfloat16 as it is where the library has that."""
-        if self.name not in ("torch", "cupy") or device_of(array).name == self.name or storage_of(array) != BFLOAT16:
+        if self.name not in ("torch", "cupy") or device_of(array).name == self.name or not is_bfloat16(array):
             return self.put(array)
         bits = self.put(to_host(array).view(np.int16))
         return bits.view(self.xp.bfloat16 if self.name == "torch" else BFLOAT16.host_dtype)

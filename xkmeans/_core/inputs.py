@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device, device_of, to_host
+from xkmeans._core.sparse import as_csr, is_sparse
 from xkmeans._core.storage import is_stored_as_is, storage_of
 
 MOST_COLUMNS = 1 << 20  # A float32 sum over more has no useful error bound.
+MOST_SPARSE_COLUMNS = 1 << 24  # Centres are dense, and each takes 134 MB at this width.
 _EXACT_IN_FLOAT32_BITS = 16  # float32 holds every type of up to this many bits exactly, in half the memory.
 
 Columns = tuple[Hashable, ...]
@@ -20,7 +22,7 @@ Columns = tuple[Hashable, ...]
 
 @dataclass(frozen=True)
 class Matrix:
-    """A user's table as a two-dimensional array of one of the `STORAGE_TYPES`."""
+    """A user's table as a two-dimensional array of one of the `STORAGE_TYPES`, or as a `Csr`."""
 
     values: Array
     device: Device  # Where the input was, and so where results go.
@@ -33,12 +35,15 @@ class Matrix:
         return _as_floats(self.values, self.device, "X") if storage_of(self.values).is_narrow else self.values
 
 
-def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix:
+def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, widest: int = MOST_COLUMNS) -> Matrix:
     """Check the kind and shape of a table; `columns` picks and orders those of a frame by name.
 
     Values are not read here: the first pass over the rows checks them, where they live.
     """
-    refuse_sparse(X, name)
+    if is_sparse(X):
+        check_shape(tuple(X.shape), name, MOST_SPARSE_COLUMNS)
+        array, device = as_csr(X, name)
+        return Matrix(array, device, array.dtype.type)
     X = collected(X)
     names = None
     if hasattr(X, "columns"):
@@ -48,7 +53,7 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None) -> Matrix
         X = _from_host(X, name)
     elif device.name == "torch":
         X = X.detach()
-    check_shape(tuple(X.shape), name)
+    check_shape(tuple(X.shape), name, widest)
     if not is_stored_as_is(X):
         X = _as_floats(X, device, name)
     elif storage_of(X).gives_float32:
@@ -81,10 +86,10 @@ def _bits(dtype: Any, xp: Any) -> int:
     return int(info(dtype).bits)
 
 
-def refuse_sparse(X: Any, name: str) -> None:
-    """Raise `TypeError` for a sparse matrix of SciPy, CuPy or PyTorch."""
-    if hasattr(type(X), "nnz") or (device_of(X).name == "torch" and "sparse" in str(X.layout)):
-        raise TypeError(f"{name} is sparse, and xkmeans needs dense data. Convert it, as with {name}.toarray().")
+def as_points(points: Any, name: str, columns: Columns | None = None) -> Array:
+    """Centres, of dense or sparse rows, as a dense array of floats."""
+    values = as_matrix(points, name, columns, MOST_SPARSE_COLUMNS).floats
+    return values.toarray() if is_sparse(values) else values
 
 
 def refuse_masked(values: Any, name: str) -> None:
@@ -93,15 +98,15 @@ def refuse_masked(values: Any, name: str) -> None:
         raise ValueError(f"{name} is masked at {_place(np.argwhere(values.mask)[0])}. Fill or drop it first.")
 
 
-def check_shape(shape: tuple[int, ...], name: str) -> None:
+def check_shape(shape: tuple[int, ...], name: str, widest: int = MOST_COLUMNS) -> None:
     """Refuse any shape but that of a matrix with cells, and with no more columns than the limit."""
     if len(shape) != 2:
         hint = f" For a single column, pass np.reshape({name}, (-1, 1))." if len(shape) == 1 else ""
         raise ValueError(f"{name} must be 2-D, rows by columns; got a {len(shape)}-D array of shape {shape}.{hint}")
     if 0 in shape:
         raise ValueError(f"{name} is empty: it has {shape[0]} rows and {shape[1]} columns.")
-    if shape[1] > MOST_COLUMNS:
-        raise ValueError(f"{name} has {shape[1]:,} columns; the limit is {MOST_COLUMNS:,}.")
+    if shape[1] > widest:
+        raise ValueError(f"{name} has {shape[1]:,} columns; the limit is {widest:,}.")
 
 
 def as_weights(weights: Any, X: Any, n: int, device: Device) -> Array | None:

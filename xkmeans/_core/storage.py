@@ -53,3 +53,7 @@ def is_stored_as_is(array: Any) -> bool:
 def storage_of(array: Any) -> StorageType:
     """Of an array of any library, which `is_stored_as_is`."""
     return STORAGE_TYPES[_name_of(type(array.dtype), array.dtype)]
+
+
+def is_bfloat16(array: Any) -> bool:
+    return _name_of(type(array.dtype), array.dtype) == BFLOAT16.name

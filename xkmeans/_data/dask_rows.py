@@ -15,8 +15,17 @@ from dask.highlevelgraph import HighLevelGraph
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, device_of, to_host
 from xkmeans._core.guest import cached_property
-from xkmeans._core.inputs import Columns, Matrix, as_matrix, check_shape, match_columns, refuse_sparse
+from xkmeans._core.inputs import (
+    MOST_COLUMNS,
+    MOST_SPARSE_COLUMNS,
+    Columns,
+    Matrix,
+    as_matrix,
+    check_shape,
+    match_columns,
+)
 from xkmeans._core.metrics import Metric
+from xkmeans._core.sparse import is_sparse
 from xkmeans._data import dask_tasks as tasks
 from xkmeans._data.budget import memory_budget
 from xkmeans._data.dask_runners import Call, active_runner
@@ -27,6 +36,7 @@ from xkmeans._kernels.dispatch import Engine, work_of
 from xkmeans._kernels.records import ClusterSums
 
 _USUAL_CHUNK = 100_000  # rows, as a guess at the work before sizes are known
+_USUAL_SPARSE_ROW = 100  # stored cells, likewise
 
 
 @dataclass(frozen=True)
@@ -53,12 +63,18 @@ class DaskRows(Rows):
         self._runner = active_runner(X, memory_budget(engine.memory))
 
         guessed_rows = sum(self._known_lengths or [_USUAL_CHUNK * self._table.npartitions])
-        work = work_of(guessed_rows, self.d, comparisons)
+        width = min(self.d, _USUAL_SPARSE_ROW) if is_sparse(example.values) else self.d
+        self._row_bytes = width * example.values.dtype.itemsize if is_sparse(example.values) else example.values.nbytes
+        work = work_of(guessed_rows, width, comparisons)
         self.engine = engine.for_chunks()
-        self.device = self.engine.place(example.values, work)
-        self.kernels = self.engine.kernels_for(self.device, metric, work)
+        if is_sparse(example.values):
+            self.device, placed = HOST, self.engine.place_sparse(example.device, work)
+            self.kernels = self.engine.sparse_kernels(example.device, metric, work)
+        else:
+            self.device = placed = self.engine.place(example.values, work)
+            self.kernels = self.engine.kernels_for(self.device, metric, work)
         threads = self._runner.threads(self._table.npartitions)
-        self._setup = tasks.Setup(metric, self.engine.for_tasks(self.device, threads), self.columns, work)
+        self._setup = tasks.Setup(metric, self.engine.for_tasks(placed, threads), self.columns, work)
 
         self._surveyed: list[Any] = []  # for each group, the result of its survey, held where it was made
         self._largest = 0.0
@@ -66,7 +82,7 @@ class DaskRows(Rows):
 
     @cached_property
     def n(self) -> int:
-        check_shape((sum(self._lengths), self.d), "X")
+        check_shape((sum(self._lengths), self.d), "X", widest=self.d)
         return sum(self._lengths)
 
     @cached_property
@@ -94,6 +110,10 @@ class DaskRows(Rows):
         return states
 
     def take(self, indices: np.ndarray) -> Array:
+        values = self.values_at(indices)
+        return values.toarray() if is_sparse(values) else values
+
+    def values_at(self, indices: np.ndarray) -> Any:
         indices = to_host(indices)
         order = np.argsort(indices, kind="stable")
         edges = indices[order].searchsorted(self._edges)
@@ -105,14 +125,17 @@ class DaskRows(Rows):
             places = [indices[slots[number]] - self._edges[number] for number in numbers]
             return tasks.take, places, [self._chunks[number] for number in numbers]
 
-        found = np.empty((len(indices), self.d), to_host(self._example).dtype)
-        for numbers, pieces in zip(wanted, self._runner.run(map(call, wanted)), strict=True):
-            for number, piece in zip(numbers, pieces, strict=True):
-                found[slots[number]] = piece
-        return self.device.put(found)
+        pieces = [piece for some in self._runner.run(map(call, wanted)) for piece in some]
+        filled = np.concatenate([slots[number] for numbers in wanted for number in numbers] or [order])
+        if self.is_sparse:
+            from scipy.sparse import vstack
+
+            return vstack([self._example[:0], *pieces], "csr")[filled.argsort()]
+        dense = (piece.toarray() if is_sparse(piece) else piece for piece in pieces)  # as if X's `meta` were right
+        return self.device.put(np.concatenate([to_host(self._example)[:0], *dense])[filled.argsort()])
 
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
-        block, _ = survey_block(self.kernels, Block.dense(self.device.put(self._example), self.device))
+        block, _ = survey_block(self.kernels, Block.of(self._example, self.device))
         meta = self.output_device.put(operation(self.kernels, block, *arguments))[:0, ...]
         task = tasks.PerRow(self._setup, operation, arguments, meta)
         name = f"kmeans-{dask.base.tokenize(task, self._table)}"
@@ -159,11 +182,11 @@ class DaskRows(Rows):
     @cached_property
     def _chunks(self) -> list[Any]:
         parts = self._parts(optimize=True)
-        if self.columns is not None or self._table.dtype != self._example.dtype:
+        if self.columns is not None or self.is_sparse or self._table.dtype != self._example.dtype:
             parts = [dask.delayed(tasks.floats, pure=False)(part) for part in parts]
         if self._known_lengths is None:
             parts, self._known_lengths = self._runner.measure(parts)
-        return self._runner.hold(parts, sum(self._known_lengths) * self._example.nbytes)
+        return self._runner.hold(parts, sum(self._known_lengths) * self._row_bytes)
 
     @cached_property
     def _lengths(self) -> list[int]:
@@ -181,7 +204,7 @@ class DaskRows(Rows):
         filled = [number for number, length in enumerate(self._lengths) if length]
         parts = _weight_chunks(self._weights, self.n, tuple(self._lengths[number] for number in filled))
         weights = dict(zip(filled, self._runner.hold(parts, 8 * self.n), strict=True)) if parts else {}
-        sizes = [length * self._example.nbytes for length in self._lengths]
+        sizes = [length * self._row_bytes for length in self._lengths]
         return [
             Group(
                 numbers=numbers,
@@ -231,19 +254,24 @@ def _on_host(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 def _describe(X: Any, columns: Columns | None) -> tuple[Any, Matrix, list[int] | None]:
     """The table with each row in one chunk, a row of ones like its own, and its chunks' lengths if they are known."""
     if isinstance(X, da.Array):
-        refuse_sparse(X._meta, "X")
-        check_shape(X.shape, "X")
+        check_shape(X.shape, "X", MOST_SPARSE_COLUMNS if is_sparse(X._meta) else MOST_COLUMNS)
         if math.isnan(X.shape[1]):
             X = X.copy().compute_chunk_sizes()
-        device = device_of(X._meta)
-        ones = np.ones((1, X.shape[1]), X.dtype)
-        return X.rechunk({1: -1}), as_matrix(device.put(ones)), None if math.isnan(X.shape[0]) else list(X.chunks[0])
+        return X.rechunk({1: -1}), _example_row(X), None if math.isnan(X.shape[0]) else list(X.chunks[0])
     if getattr(X, "ndim", None) != 2:
         raise ValueError(f"X must be a 2-D Dask array or a Dask DataFrame, got a {type(X).__name__}.")
     if columns is not None:
         X = X.iloc[:, match_columns(tuple(X.columns), columns, "X")]
     example = as_matrix(X._meta_nonempty.iloc[:1])
     return X.simplify(), replace(example, values=np.ones_like(example.values, order="C")), None
+
+
+def _example_row(X: da.Array) -> Matrix:
+    if not is_sparse(X._meta):
+        return as_matrix(device_of(X._meta).put_cells(np.ones((1, X.shape[1]), X.dtype)))
+    from scipy.sparse import eye_array
+
+    return replace(as_matrix(eye_array(1, X.shape[1], dtype=X.dtype)), device=device_of(getattr(X._meta, "data", None)))
 
 
 def _weight_chunks(weights: Any, n: int, lengths: tuple[int, ...]) -> list[Any]:

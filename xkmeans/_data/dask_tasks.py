@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xkmeans._core.blocks import Block, DenseCells
-from xkmeans._core.device import Array, Device, device_of, to_host
+from xkmeans._core.blocks import Block
+from xkmeans._core.device import HOST, Array, Device, device_of
 from xkmeans._core.guest import own_error_state
 from xkmeans._core.inputs import Columns, as_matrix, as_weights
 from xkmeans._core.metrics import Metric
+from xkmeans._core.sparse import is_sparse
 from xkmeans._data.survey import BlockFacts, Survey, survey_block
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine
@@ -36,25 +37,29 @@ class Setup:
 
     @contextmanager
     def kernels(self, chunk: Any) -> Iterator[Kernels]:
-        values = as_matrix(chunk).values
-        with closing(self.engine.kernels_for(self._place(values), self.metric, self.work)) as kernels:
+        matrix = as_matrix(chunk)
+        if is_sparse(matrix.values):
+            opened: Kernels = self.engine.sparse_kernels(matrix.device, self.metric, self.work)
+        else:
+            opened = self.engine.kernels_for(self._place(matrix.values), self.metric, self.work)
+        with closing(opened) as kernels:
             yield kernels
 
     def unchecked_block(self, chunk: Any, weights: Any, start: int) -> Block:
         values = as_matrix(chunk).values
         device = self._place(values)
         weights = as_weights(weights, None, values.shape[0], device.compute_device)
-        return Block.dense(device.put(values), device, weights, start)
+        return Block.of(values, device, weights, start)
 
     def _place(self, values: Array) -> Device:
         """The client has judged the size of the whole job, so no chunk may count as too small for its GPU."""
-        return self.engine.place(values, work=math.inf)
+        return HOST if is_sparse(values) else self.engine.place(values, work=math.inf)
 
 
 @own_error_state
 def floats(chunk: Any) -> Any:
     """A partition or chunk as an array that the kernels take. An empty one is never used."""
-    return as_matrix(chunk).values if len(chunk) else np.empty((0, 0))
+    return as_matrix(chunk).values if chunk.shape[0] else np.empty((0, 0))
 
 
 @own_error_state
@@ -123,10 +128,10 @@ class Update(Pass):
         return states, changes
 
 
-def take(places: list[np.ndarray], chunks: Sequence[Any]) -> list[np.ndarray]:
-    """Some rows of each chunk."""
-    pairs = zip(map(as_matrix, chunks), places, strict=True)
-    return [to_host(DenseCells(matrix.values, matrix.device).tile(rows)) for matrix, rows in pairs]
+def take(places: list[np.ndarray], chunks: Sequence[Any]) -> list[Any]:
+    """Some rows of each chunk, on the host."""
+    blocks = (Block.of(matrix.values, matrix.device) for matrix in map(as_matrix, chunks))
+    return [block.cells.subset(rows).on_host().array for block, rows in zip(blocks, places, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -140,11 +145,13 @@ class PerRow:
 
     @own_error_state
     def __call__(self, chunk: Any, start: int | None, number: int) -> Array:
-        if not len(chunk):
+        if not chunk.shape[0]:
             return self.meta
         chunk = floats(chunk)
         name = f"Chunk {number} of X" if start is None else "X"
         with self.setup.kernels(chunk) as kernels:
             unchecked = self.setup.unchecked_block(chunk, None, start or 0)
             block, _ = survey_block(kernels, unchecked, name, self.setup.columns)
-            return device_of(chunk).put(self.operation(kernels, block, *self.arguments))
+            return device_of(self.meta if is_sparse(chunk) else chunk).put(
+                self.operation(kernels, block, *self.arguments)
+            )

@@ -9,6 +9,7 @@ from xkmeans._core.blocks import Block
 from xkmeans._core.changes import ChangedInputError, spot_rows
 from xkmeans._core.device import HOST, Array, Device, to_host
 from xkmeans._core.inputs import Matrix
+from xkmeans._core.sparse import is_nearly_dense, is_sparse
 from xkmeans._data.rows import BlockStates, Rows, T
 from xkmeans._data.survey import survey_block
 from xkmeans._kernels.contract import Kernels
@@ -33,7 +34,7 @@ class MemoryRows(Rows):
         self.engine, self.device, self.kernels = engine, device, kernels
         self._matrix = matrix
         weights = None if weights is None else self.compute_device.put(weights)
-        unchecked = Block.dense(device.put_cells(matrix.values), device, weights)
+        unchecked = Block.of(matrix.values, device, weights)
         self._spots = self._spot_rows()
         self.block, self.survey = survey_block(kernels, unchecked, name, matrix.columns)
 
@@ -44,7 +45,8 @@ class MemoryRows(Rows):
     def _spot_rows(self) -> bytes:
         """Of a table that is read in place, in main memory. A look at a GPU's would be a wait."""
         is_watched = self.device is HOST and self.output_device.on_cpu
-        return spot_rows(to_host(self._matrix.values)) if is_watched else b""
+        values = self._matrix.values
+        return spot_rows(values.data if is_sparse(values) else to_host(values)) if is_watched else b""
 
     def source(self) -> Array:
         return self._matrix.floats
@@ -58,6 +60,9 @@ class MemoryRows(Rows):
     def take(self, indices: np.ndarray) -> Array:
         return self.block.cells.tile(indices)
 
+    def values_at(self, indices: np.ndarray) -> Any:
+        return self.block.cells.subset(indices).array
+
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
         return self.output_device.put(operation(self.kernels, self.block, *arguments))
 
@@ -66,8 +71,14 @@ class SampledRows(MemoryRows):
     """Values that stand in for `rows`, placed for comparing with `k` centres. They serve while `rows` is open."""
 
     def __init__(self, rows: Rows, values: Array, weights: Array | None, k: int) -> None:
-        device, kernels = rows.place_sample(values.shape[0], k)
-        super().__init__(Matrix(device.put_cells(values), device, rows.dtype), rows.engine, device, kernels, weights)
+        if is_sparse(values) and is_nearly_dense(*values.shape, values.nnz):
+            values = values.toarray()
+        if is_sparse(values):
+            device, kernels = HOST, rows.kernels
+        else:
+            device, kernels = rows.place_sample(values.shape[0], k)
+            values = device.put_cells(values)
+        super().__init__(Matrix(values, device, rows.dtype), rows.engine, device, kernels, weights)
         self._table = rows
 
     def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:
@@ -82,7 +93,7 @@ class SampledRows(MemoryRows):
 
     def source(self) -> Array:
         """In the library of the user's table, wherever the sample was placed."""
-        return self._table.output_device.put(super().source())
+        return super().source() if self.is_sparse else self._table.output_device.put(super().source())
 
 
 class SoleState(BlockStates):

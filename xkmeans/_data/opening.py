@@ -10,12 +10,14 @@ import numpy as np
 from xkmeans._core.device import HOST, Device, to_host
 from xkmeans._core.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
 from xkmeans._core.metrics import Metric
+from xkmeans._core.sparse import is_sparse
 from xkmeans._data.budget import memory_budget
 from xkmeans._data.mapped import mapped_source, open_npy
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows, explain_full_gpu
 from xkmeans._data.sources import ArraySource, Source, checked_weights, float_type
 from xkmeans._data.streamed import StreamedRows, block_rows, row_bytes
+from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import Engine, Route, is_upload, work_of
 
 
@@ -36,6 +38,8 @@ def open_rows(
         memory_budget(engine.memory)
 
     matrix = as_matrix(X, "X", columns)
+    if is_sparse(matrix.values):
+        return _hold(matrix, HOST, metric, engine, comparisons, weights, X, "X")
     device = engine.place(matrix.values, _work_on(matrix, comparisons))
     if not is_upload(matrix.device, device):
         return _hold(matrix, device, metric, engine, comparisons, weights, X, "X")
@@ -60,7 +64,7 @@ def open_in_memory(
     if is_dask(X) or (is_streamed(X) and not isinstance(X, np.ndarray)):
         raise TypeError(f"{name} must be an array or a frame in memory here, got a {type(X).__name__}. Load it first.")
     matrix = as_matrix(X, name, columns)
-    device = engine.place(matrix.values, _work_on(matrix, comparisons))
+    device = HOST if is_sparse(matrix.values) else engine.place(matrix.values, _work_on(matrix, comparisons))
     return _hold(matrix, device, metric, engine, comparisons, weights, X, name)
 
 
@@ -83,6 +87,8 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
     path = Path(X).expanduser()
     if path.suffix.lower() == ".npy" and not path.is_dir():
         return open_npy(path)
+    if path.suffix.lower() == ".npz":
+        raise ValueError(f"A path as X must be .npy or Parquet. For {path}, pass scipy.sparse.load_npz(path).")
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise ValueError(f"A path as X must be .npy or Parquet. For {path}, use xkmeans.cluster_table.")
     from xkmeans._data.parquet import ParquetSource
@@ -92,7 +98,7 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
 
 def _work_on(matrix: Matrix, comparisons: float) -> float:
     n, d = matrix.values.shape
-    return work_of(n, d, comparisons)
+    return work_of(n, matrix.values.nnz // n if is_sparse(matrix.values) else d, comparisons)
 
 
 def _hold(
@@ -100,7 +106,11 @@ def _hold(
 ) -> MemoryRows:
     """The whole table on `device`. `X` is what the user passed, to which a series of weights is matched."""
     work = _work_on(matrix, comparisons)
-    kernels = engine.kernels_for(device, metric, work)  # This makes the array's GPU the current one.
+    kernels: Kernels
+    if is_sparse(matrix.values):
+        kernels = engine.sparse_kernels(matrix.device, metric, work)
+    else:
+        kernels = engine.kernels_for(device, metric, work)  # This makes the array's GPU the current one.
     try:
         weights = as_weights(weights, X, matrix.values.shape[0], device.compute_device)
         return MemoryRows(matrix, engine, device, kernels, weights, name)

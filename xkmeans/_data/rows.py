@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -19,6 +20,7 @@ from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.cuda import is_out_of_memory
 from xkmeans._kernels.dispatch import Engine, work_of
 from xkmeans._kernels.records import AssignmentState, ClusterSums, SumLayout
+from xkmeans._kernels.sparse.kernels import SparseKernels
 
 T = TypeVar("T")
 
@@ -71,6 +73,20 @@ class Rows(ABC):
     def compute_device(self) -> Device:
         return self.device.compute_device
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.kernels, SparseKernels)
+
+    @property
+    def backend(self) -> str:
+        """The library that multiplies rows and centres."""
+        return (self.kernels.loops.device if isinstance(self.kernels, SparseKernels) else self.device).name
+
+    @property
+    def row_cells(self) -> int:
+        """How many cells a row has stored, on average."""
+        return self.survey.stored // self.n + 1 if self.is_sparse else self.d
+
     @cached_property
     def sum_layout(self) -> SumLayout:
         layout = self.survey.sum_layout(self.d, self.metric)
@@ -92,7 +108,11 @@ class Rows(ABC):
 
     @abstractmethod
     def take(self, indices: np.ndarray) -> Array:
-        """The rows at `indices`, as they are stored, in one array on `device`."""
+        """The rows at `indices`, in their storage type, as one dense array on `device`."""
+
+    def values_at(self, indices: np.ndarray) -> Any:
+        """The same in the table's own format, which a sample keeps."""
+        return self.take(indices)
 
     @abstractmethod
     def per_row(self, operation: Callable[..., Array], *arguments: Any) -> Array:
@@ -105,12 +125,13 @@ class Rows(ABC):
         """Raise `ChangedInputError` if there is a sign that the rows are no longer those that were surveyed."""
 
     def place_sample(self, n: int, k: int) -> tuple[Device, Kernels]:
-        """The device and the kernels for a copy of `n` of the rows, that will meet `k` centres many times."""
+        """The device and the kernels for a dense copy of `n` of the rows, that will meet `k` centres many times."""
         work = work_of(n, self.d, k)
-        if not self.engine.sample_goes_to_host(self.device, work):
+        if not self.is_sparse and not self.engine.sample_goes_to_host(self.device, work):
             return self.device, self.kernels
         if self._host_kernels is None:
-            self._host_kernels = self.engine.kernels_for_sample(self.metric, _SAMPLE_PASSES * work)
+            open_kernels = partial(self.engine.kernels_for, HOST) if self.is_sparse else self.engine.kernels_for_sample
+            self._host_kernels = open_kernels(self.metric, _SAMPLE_PASSES * work)
         return HOST, self._host_kernels
 
     def __enter__(self) -> Self:

@@ -1,6 +1,7 @@
 """The first pass over a table: it refuses bad cells and weights, and finds the range that exact sums must cover."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._core.exact_sums import Total, grid_for, split, square_root
-from xkmeans._core.inputs import Columns, as_matrix, cell_name
+from xkmeans._core.inputs import Columns, as_points, cell_name
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric, filled
+from xkmeans._core.sparse import runs_of
 from xkmeans._core.storage import FLOAT64
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.dispatch import reference_kernels
@@ -39,6 +41,8 @@ class Survey:
     heaviest: float
     lightest: float  # weight above zero
     weight: Total
+    stored: int = 0  # cells
+    blank: int = 0  # rows with no direction, under cosine
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
@@ -48,10 +52,14 @@ class Survey:
             max(self.heaviest, other.heaviest),
             min(self.lightest, other.lightest),
             self.weight + other.weight,
+            self.stored + other.stored,
+            self.blank + other.blank,
         )
 
     def check_for_fit(self, metric: Metric) -> None:
         """Refuse what only the whole table can show."""
+        if self.blank == self.n:
+            raise ValueError("Every row of X is all zeros, and so has no direction for the cosine metric.")
         if self.heaviest == 0:
             raise ValueError("sample_weight is zero for every row; at least one weight must be above zero.")
         if self.heaviest < 1 / _WEIGHT_LIMIT:
@@ -83,14 +91,19 @@ class BlockFacts(NamedTuple):
     factor_range: tuple[float, float]
     largest: float
     smallest: float
+    blank: int = 0
 
     @classmethod
     def of(cls, block: Block) -> "BlockFacts":
-        return cls(block.factors, block.factor_range, block.largest, block.smallest)
+        return cls(block.factors, block.factor_range, block.largest, block.smallest, block.blank)
 
     def added_to(self, block: Block) -> Block:
         factors = None if self.factors is None else block.compute_device.put(self.factors)
-        return Block(block.cells, block.weights, block.start, factors, self.factor_range, self.largest, self.smallest)
+        weights = block.weights
+        if self.blank and factors is not None:
+            takes_part = block.compute_device.xp.sign(factors)
+            weights = takes_part if weights is None else weights * takes_part
+        return Block(block.cells, weights, block.start, factors, *self[1:])
 
 
 def join_surveys(surveys: list[Survey], metric: Metric) -> tuple[Survey, float]:
@@ -111,28 +124,22 @@ def survey_block(
     if kernels.metric.unit_rows:
         facts = facts._replace(largest=1.0)
         if facts.factors is None:
-            facts = _with_unit_factors(kernels, block, facts, name)
+            facts = _with_unit_factors(kernels, block, facts)
+    block = facts.added_to(block)
 
     finest = math.ulp(extent.smallest) * 2.0 ** (FLOAT64.digits - block.cells.storage.digits)
     if block.weights is None:
-        survey = Survey(block.n, extent.largest, finest, 1.0, 1.0, Total({0: block.n}))
+        weighing = 1.0, 1.0, Total({0: block.n})
     else:
-        heaviest, lightest = _weight_range(block, block.weights)
-        survey = Survey(block.n, extent.largest, finest, heaviest, lightest, kernels.total(block.weights))
-    return facts.added_to(block), survey
+        weighing = *_weight_range(block, block.weights), kernels.total(block.weights)
+    return block, Survey(block.n, extent.largest, finest, *weighing, block.cells.stored, block.blank)
 
 
 def limbs_in_use(kernels: Kernels, block: Block, layout: SumLayout) -> set[int]:
     """The limbs in which any weighted cell has a part. One cell of 1e-300 leaves dozens between it and the rest."""
     device = block.compute_device
     used = set()
-    for slab in device.slabs(block.n, block.d):
-        scales = [
-            each[slab] for each in (block.weights, block.factors if layout.unit_rows else None) if each is not None
-        ]
-        rest = filled(block.wide_tile(slab), 0.0) if layout.gaps else block.wide_tile(slab)
-        if scales:
-            rest = rest * math.prod(scales[1:], start=scales[0])[:, None]
+    for rest in _summands(block, layout):
         largest = float(device.xp.max(device.xp.abs(rest)))
         for limb, rounder in enumerate(layout.grid):
             if (rounder - largest) != rounder or (rounder + largest) != rounder:
@@ -140,6 +147,19 @@ def limbs_in_use(kernels: Kernels, block: Block, layout: SumLayout) -> set[int]:
                 rest = rest - split(rest, (rounder,))[0]
                 largest = float(device.xp.max(device.xp.abs(rest)))
     return used
+
+
+def _summands(block: Block, layout: SumLayout) -> Iterator[Array]:
+    """The stored cells as they are added to the sums, a slab at a time."""
+    for slab in block.compute_device.slabs(block.n, block.cells.stored // block.n + 1):
+        given = block.weights, block.factors if layout.unit_rows else None
+        scales = [each[slab] for each in given if each is not None]
+        scale = math.prod(scales[1:], start=scales[0]) if scales else None
+        if block.is_sparse:
+            yield np.append(runs_of(block.cells.array, slab).scaled(scale).values, 0.0)
+            continue
+        cells = filled(block.wide_tile(slab), 0.0) if layout.gaps else block.wide_tile(slab)
+        yield cells if scale is None else cells * scale[:, None]
 
 
 def with_limbs(layout: SumLayout, used: set[int]) -> SumLayout:
@@ -150,8 +170,11 @@ def with_limbs(layout: SumLayout, used: set[int]) -> SumLayout:
 
 def checked_points(points: Any, name: str, metric: Metric, columns: Columns | None) -> np.ndarray:
     """A float64 host copy of a small table, checked as rows are."""
-    values = np.array(to_host(as_matrix(points, name, columns).floats), np.float64, order="C")
-    survey_block(reference_kernels(metric), Block.dense(values, HOST), name)
+    values = np.array(to_host(as_points(points, name, columns)), np.float64, order="C")
+    block, _ = survey_block(reference_kernels(metric), Block.dense(values, HOST), name)
+    if block.blank:
+        row = np.argmin(block.factors)  # type: ignore[arg-type]
+        raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
     return values
 
 
@@ -170,18 +193,19 @@ def _weight_range(block: Block, weights: Array) -> tuple[float, float]:
     return heaviest, lightest
 
 
-def _with_unit_factors(kernels: Kernels, block: Block, facts: BlockFacts, name: str) -> BlockFacts:
+def _with_unit_factors(kernels: Kernels, block: Block, facts: BlockFacts) -> BlockFacts:
     """Add what scales each of a block's rows to length 1."""
     device = block.compute_device
     xp = device.xp
     origin = device.zeros((1, block.d), xp.float64)
     squares = kernels.costs(facts.added_to(block), slice(0, block.n), origin, device.zeros(block.n, xp.int32))
-    shortest, longest = float(xp.min(squares)), float(xp.max(squares))
-    if not shortest > LEAST_SQUARED_LENGTH:
-        row = block.start + int(xp.argmin(squares))
-        raise ValueError(f"{name} is all zeros at row {row}, which has no direction for the cosine metric.")
-    factor_range = 1 / math.sqrt(longest), 1 / math.sqrt(shortest)
-    return facts._replace(factors=1 / square_root(squares), factor_range=factor_range)
+    has_direction = squares > LEAST_SQUARED_LENGTH
+    blank = block.n - int(xp.count_nonzero(has_direction))
+    longest = float(xp.max(squares)) if blank < block.n else 1.0
+    squares = xp.where(has_direction, squares, xp.full_like(squares, longest))
+    factor_range = 1 / math.sqrt(longest), 1 / math.sqrt(float(xp.min(squares)))
+    factors = xp.astype(has_direction, xp.float64) / square_root(squares)
+    return facts._replace(factors=factors, factor_range=factor_range, blank=blank)
 
 
 def _spelled(value: float) -> str:
@@ -191,7 +215,12 @@ def _spelled(value: float) -> str:
 def _refuse_cell(block: Block, metric: Metric, name: str, columns: Columns | None) -> None:
     """Raise an error that names the first cell beyond the limit."""
     limit = value_limit(metric)
-    for slab in block.compute_device.slabs(block.n, block.d):
+    slabs = block.compute_device.slabs(block.n, block.d)
+    if block.is_sparse:
+        array = block.cells.array
+        row = int(array.indptr.searchsorted(np.argmin(np.abs(array.data) <= np.float64(limit)), "right")) - 1
+        slabs = iter([slice(row, row + 1)])
+    for slab in slabs:
         values = to_host(block.float_tile(slab)).astype(np.float64)
         values = filled(values, 0.0) if metric.gaps else values
         for row, column in np.argwhere(~(np.abs(values) <= limit))[:1].tolist():

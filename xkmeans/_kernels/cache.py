@@ -21,7 +21,7 @@ from xkmeans._version import __version__
 
 # The modules that compiled code draws on, by folder. None stands for all.
 _SOURCES = {
-    "_core": ("device", "exact_sums", "inputs", "metrics", "storage"),
+    "_core": ("device", "exact_sums", "inputs", "metrics", "sparse", "storage"),
     "_kernels": ("hamerly", "pivots", "poisson", "records", "screen"),
     "_kernels/numba": None,
     "_kernels/triton": None,

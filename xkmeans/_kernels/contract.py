@@ -54,7 +54,10 @@ class Kernels(Protocol):
         """Add each row to the sums of the cluster that its int32 label names."""
 
     def costs(self, block: Block, rows: RowIndex, centers: Array, labels: Array) -> Array:
-        """The reference cost of each of `rows` at its centre in `labels`, which is as long."""
+        """The reference cost of each of `rows` at its centre in `labels`, which is as long.
+
+        For a sparse block it is right to within rounding, and the same in every kernel set.
+        """
 
     def total_cost(self, block: Block, centers: Array, labels: Array) -> Total:
         """The weighted total of the reference costs of all rows, each at its centre in `labels`."""

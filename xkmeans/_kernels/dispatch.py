@@ -12,6 +12,8 @@ from xkmeans._kernels import cuda
 from xkmeans._kernels.array_api.kernels import ArrayApiKernels
 from xkmeans._kernels.contract import Kernels
 from xkmeans._kernels.cpu import CpuKernels
+from xkmeans._kernels.sparse.kernels import SparseKernels
+from xkmeans._kernels.sparse.loops import HotLoops
 from xkmeans._kernels.triton import availability
 from xkmeans._kernels.urgency import Urgency
 
@@ -93,6 +95,17 @@ class Engine:
             other = option_set_to("kernels", "auto")
             raise ValueError(f"There are no tuned kernels for {device.name} arrays on {device.handle}; use {other}.")
         return ArrayApiKernels(metric, device)
+
+    def place_sparse(self, source: Device, work: float) -> Device:
+        """Where to multiply sparse rows that came from `source`. All other work on them is the host's."""
+        if self.backend == "cupy":
+            return source if source.name == "cupy" else _cupy_device()
+        stays = source.on_accelerator and self.backend != "numpy" and (self.kernels != "auto" or work >= _GPU_CALL)
+        return source if stays else HOST
+
+    def sparse_kernels(self, source: Device, metric: Metric, work: float) -> SparseKernels:
+        urgency = None if self.kernels == "portable" else self._urgency(work)
+        return SparseKernels(metric, HotLoops(self.place_sparse(source, work), self.n_threads, urgency))
 
     def _urgency(self, work: float) -> Urgency:
         return Urgency(work, waits=self.kernels == "tuned")

@@ -24,7 +24,7 @@ from xkmeans._kernels.records import AssignmentState, ClusterSums, Extent, Offer
 from xkmeans._kernels.screen import LEAST_TERM
 from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, Visit
 
-_TRUSTED_SHARE = 2.0**-16  # An expanded cost below this share of the norms has lost too many digits.
+TRUSTED_SHARE = 2.0**-16  # An expanded cost below this share of the norms has lost too many digits.
 _QUICK_ERROR = 1e-4  # is far above the error of any other, as a share
 _HASH_TEMPORARIES = 10  # for each row that may be drawn
 _ROWS_BESIDE_RUN = 64  # A run of points is cut so that this many rows' distances to it fill a slab.
@@ -80,7 +80,7 @@ class ArrayApiKernels:
         for slab, quick in self._cost_slabs(block, centers):
             last = xp.sort(quick, axis=1, stable=False)[:, m - 1 : m]
             places, paired = xp.nonzero(quick <= last * (1 + _QUICK_ERROR) + block.d * LEAST_TERM)
-            exact = self.costs(block, places + slab.start, centers, paired)
+            exact = self._deciding_costs(block, places + slab.start, centers, paired)
             by_cost = xp.argsort(exact, stable=True)
             by_row = xp.take(by_cost, xp.argsort(xp.take(places, by_cost), stable=True))
             firsts = xp.searchsorted(places, compute.arange(0, length(quick)))
@@ -191,6 +191,10 @@ class ArrayApiKernels:
     def transfer(self, sketch: Sketch, centers: SketchCenters, transfers: Transfers) -> None:
         transfer(self.compute_device, sketch, centers, transfers)
 
+    def _deciding_costs(self, block: Block, rows: Array, centers: Array, labels: Array) -> Array:
+        """`costs`, to the last bit even for a sparse block."""
+        return self.costs(block, rows, centers, labels)
+
     def _cost_slabs(self, block: Block, centers: Array) -> Iterator[tuple[slice, Array]]:
         """The float64 cost of every row at every centre, some rows at a time."""
         xp = self.compute_device.xp
@@ -207,7 +211,7 @@ class ArrayApiKernels:
             rows = rows - origin
             norms = xp.sum(rows * rows, axis=1)[:, None] + center_norms
             costs = norms - 2 * product(rows, shifted.T)
-            cancelled = costs < _TRUSTED_SHARE * norms
+            cancelled = costs < TRUSTED_SHARE * norms
             places, labels = xp.nonzero(cancelled)
             costs[cancelled] = self.costs(block, places + slab.start, centers, labels)
             yield slab, costs

@@ -10,6 +10,7 @@ import numpy as np
 from numba import from_dtype, typeof
 from numba.types import Array, Integer, NamedTuple, Tuple, boolean, float32, float64, int16, int32, int64, uint32
 
+from xkmeans._core.sparse import CellRuns
 from xkmeans._core.storage import STORAGE_TYPES
 from xkmeans._kernels.numba import (
     centers,
@@ -22,6 +23,7 @@ from xkmeans._kernels.numba import (
     seeds,
     shortlists,
     sketch,
+    sparse,
     sweep,
     vectors,
 )
@@ -38,7 +40,7 @@ from xkmeans._kernels.numba.records import (
 )
 from xkmeans._kernels.numba.tactics import TACTICS
 from xkmeans._kernels.numba.updates import Centers
-from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, SHORTLISTS, SKETCH, CpuVariant
+from xkmeans._kernels.numba.variants import BY_ROW, PAIRS, SHORTLISTS, SKETCH, SPARSE, CpuVariant
 from xkmeans._kernels.records import Offers
 from xkmeans._kernels.screen import Screen, Slack
 from xkmeans._kernels.sketch import Candidates, RowFacts, Sketch, SketchCenters, Transfers, Visit
@@ -70,6 +72,10 @@ def signatures_of(variant: CpuVariant) -> Signatures:
     if variant.job == SHORTLISTS:
         found = {shortlists.fill_shortlists: (int64, table, _MATRIX, _PACKED, _SCRATCH, int32[:, ::1], _MATRIX)}
         return _threaded(tag, found) | _for_metric(tag) | serve
+    if variant.job == SPARSE:
+        runs = NamedTuple((_INDICES, _LABELS, _VECTOR), CellRuns)
+        found = _threaded(_ANY_METRIC, {sparse.multiply_rows: (runs, _MATRIX, _MATRIX)})
+        return found | {sparse.carry_rows: (_ANY_METRIC, runs, _LABELS, _VECTOR, _MATRIX, _VECTOR)} | serve
     if variant.job == SKETCH:
         return _for_sketch(table) | serve
     return _for_table(tag, table, variant) | _for_metric(tag) | _for_all() | serve

@@ -15,6 +15,7 @@ FIT = "fit"  # all that fits and `predict` need
 PAIRS = "pairs"  # distances between all pairs, which read a table in any order alike
 SKETCH = "sketch"  # what a default fit of many clusters needs besides
 SHORTLISTS = "shortlists"  # each row's nearest few centres
+SPARSE = "sparse"  # the loops over sparse rows, which are the same for all tables
 
 # How a table lies in memory.
 BY_ROW = "rows"  # Each row is contiguous, though the rows may lie apart, as in a slice of the columns.
@@ -45,3 +46,6 @@ class CpuVariant(NamedTuple):
     @property
     def name(self) -> str:
         return "_".join(map(str, (NAME_PREFIX, *self)))
+
+
+SPARSE_VARIANT = CpuVariant(SPARSE, "float64", BY_ROW, 2.0)
