@@ -6,6 +6,7 @@
   fresh         the same on random parts of those, which no constant was tuned on
   shapes        the same on 30 random shapes, beside scikit-learn
   quality       whole default fits: cost against time; with --fresh, or --index for thousands of clusters
+  sparse        default fits of TF-IDF rows
   choosing      how often choose_k finds the k of labelled tables, and says that noise has none
   operations    other inputs, metrics, scores and choose_k, small tables, memory and threads
   command-line  the command line, as whole processes
@@ -22,7 +23,7 @@ from importlib import import_module
 
 SUITES = dict.fromkeys(["quick", "grid", "real", "fresh", "shapes"], "lloyd") | {
     name: name.replace("-", "_")
-    for name in ["quality", "choosing", "operations", "command-line", "first-run", "large", "gpu"]
+    for name in ["quality", "sparse", "choosing", "operations", "command-line", "first-run", "large", "gpu"]
 }
 
 if __name__ == "__main__":

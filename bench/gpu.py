@@ -27,11 +27,12 @@ CASES = [
     ("small", 100_000, 16, 8, "euclidean"),
     ("fit", 100 * M, 16, 64, "euclidean"),
     ("table", 10 * M, 16, 20, "euclidean"),
+    ("formats", M, 256, 256, "euclidean"),
     ("index", M, 128, 4096, "euclidean"),
     ("index", M, 768, 1024, "cosine"),
     ("index", 10 * M, 96, 65_536, "euclidean"),
 ]
-TINY_CASES = [(kind, 100, 3, 4, "euclidean") for kind in ("pass", "lloyd", "small", "fit", "table", "index")]
+TINY_CASES = [(kind, 100, 3, 4, "euclidean") for kind in ("pass", "lloyd", "small", "fit", "table", "formats", "index")]
 TINY_CASES.append(("lloyd", 100, 3, 4, "cosine"))
 TARGETS = {  # on an H100
     "lloyd: times_flashlib": ">= 2",
@@ -52,7 +53,9 @@ OPTIONAL = {
     "flashlib": "flashlib",
     "faiss.contrib.e_means": "e-means",
 }
-PARITY_TESTS = [f"tests/test_{name}.py" for name in ("contract", "gpu_kernels", "gpu_descents", "quirks")]
+PARITY_TESTS = [
+    f"tests/test_{name}.py" for name in ("contract", "gpu_kernels", "gpu_descents", "quirks", "narrow", "sparse")
+]
 
 
 def is_installed(module):

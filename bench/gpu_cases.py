@@ -10,6 +10,7 @@ from functools import partial
 
 import gpus
 import numpy as np
+from scipy.sparse import csr_array
 
 import xkmeans
 from bench.contenders import flashlib_lloyd
@@ -27,6 +28,7 @@ NEEDS = {
     "triton+sums": {"triton"},
     "predict": {"triton"},
     "nearest": {"triton"},
+    **{dtype: {"triton"} for dtype in ("float32", "float16", "int8")},
     "torch": {"torch"},
     "flashlib": {"torch", "flashlib"},
     "e-means": {"torch", "faiss.contrib.e_means"},
@@ -172,6 +174,27 @@ class Bench:
             "gaps": lambda: with_gaps(self.device.put(holed), "cupy"),
             "gaps on cpu": lambda: with_gaps(holed, "numpy"),
             "stability": stability,
+        }
+
+    def formats_contenders(self, X, start, metric):
+        """Lloyd's iterations on narrow cells, and a default fit of the rows' largest cells as a sparse matrix."""
+        k = len(start)
+
+        def narrow(dtype):
+            rows = (X * 16).astype(dtype)
+            options = {"init": rows[:k], "max_iter": self.iterations, "tol": 0, "kernels": "tuned"}
+            seconds, fit = self.timed(lambda: xkmeans.kmeans(rows, k, **options))
+            return {"seconds": seconds, "passes": fit.n_iter}
+
+        def sparse(backend):
+            values = to_host(X)
+            rows = csr_array(values * (values > np.quantile(values[:100], 0.95)))
+            seconds, fit = self.timed(lambda: xkmeans.kmeans(rows, k, random_state=0, backend=backend))
+            return {"seconds": seconds, "cost": fit.inertia}
+
+        return {dtype: partial(narrow, dtype) for dtype in ("float32", "float16", "int8")} | {
+            "sparse": partial(sparse, "cupy"),
+            "sparse on cpu": partial(sparse, "numpy"),
         }
 
     def index_contenders(self, X, start, metric):

@@ -58,6 +58,14 @@ def inputs():
         yield from compare(f"50 iterations, {n:,} x {d}, k={k}", ours, {"xkmeans on a plain array": lloyd(X, k)})
 
 
+def narrow():
+    for n, d, k in [(400_000, 128, 64), (60_000, 768, 256)]:
+        X = np.clip(clustered(n, d) * 12, -127, 127).round()
+        fit = partial(xkmeans.kmeans, n_clusters=k, random_state=0, kernels="tuned")
+        ours = {name: partial(fit, X.astype(name)) for name in ("float16", "int8")}
+        yield from compare(f"a default fit, {n:,} x {d}, k={k}", ours, {"xkmeans on float32": partial(fit, X)})
+
+
 def prediction():
     X = clustered(1_000_000, 16)
     ours, theirs = (kind(64, max_iter=2, random_state=0).fit(X[:9000]) for kind in (xkmeans.KMeans, cluster.KMeans))
@@ -259,6 +267,7 @@ PARTS = {
     part.__name__: part
     for part in (
         inputs,
+        narrow,
         prediction,
         search,
         elbow_loop,

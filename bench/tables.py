@@ -126,3 +126,13 @@ def fresh_cases(seed):
         k, dtype = round(4 * 75 ** rng.random()), str(rng.choice(["float32", "float64"]))
         cases.append(Case(whole.name, partial(part_of, whole, k, rng.integers(1 << 30)), k, dtype))
     return cases
+
+
+def topics(n, d, seed=0):
+    """Word counts of documents of 40 words: half from a Zipf vocabulary, and half from one of 200 topics."""
+    from scipy import sparse
+
+    rng = np.random.default_rng(seed)
+    words = (d ** rng.random((n, 40))).astype(int) - 1
+    words[:, ::2] = (rng.permutation(d)[words[:, ::2]] + rng.integers(200, size=(n, 1)) * (d // 200)) % d
+    return sparse.csr_array((np.ones(words.size), (np.arange(n).repeat(40), words.ravel())), shape=(n, d))

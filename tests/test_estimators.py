@@ -101,12 +101,8 @@ def test_pickle_predicts_and_checks_names(name):
 
 @both
 def test_refusals(name):
-    from scipy.sparse import csr_array
-
     with pytest.raises(NotFittedError):
         make(name).predict(X)
-    with pytest.raises(TypeError, match="sparse"):
-        make(name).fit(csr_array(X))
     with pytest.raises(ValueError, match="NaN at row 1, column 0"):
         make(name, 1).fit([[0.0], [np.nan]])
     with pytest.raises(ValueError, match="memory must be"):

@@ -26,6 +26,7 @@ EXPECTED = {
         "in 16 colours",
         lambda: len(np.unique(np.asarray(Image.open("quantized.png")).reshape(-1, 3), axis=0)) == 16,
     ),
+    "cluster_documents": ("cluster 7, ", None),
     "cpu_and_gpu": ("CPU: inertia 3", None),
 }
 

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
 
 import oracle
 import xkmeans
@@ -170,11 +169,6 @@ def test_frames_are_matched_by_name_and_index():
 def test_bad_tables(table, message):
     with pytest.raises(ValueError, match=message):
         xkmeans.kmeans(table, 1)
-
-
-def test_sparse_input_is_refused():
-    with pytest.raises(TypeError, match=r"sparse.*toarray"):
-        xkmeans.kmeans(sparse.eye_array(3), 2)
 
 
 @pytest.mark.parametrize(

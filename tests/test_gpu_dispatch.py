@@ -271,7 +271,7 @@ def test_the_benchmark_runs_in_its_tiny_mode(tmp_path):
     rows = json.loads((tmp_path / "gpu.json").read_text())["rows"]
     assert not [row for row in rows if "error" in row]
     kinds = {row["case"].split()[0] for row in rows}
-    assert kinds == {"ceilings", "lloyd", "pass", "small", "fit", "table", "index"}
+    assert kinds == {"ceilings", "lloyd", "pass", "small", "fit", "table", "formats", "index"}
     assert [row["same_labels"] for row in rows if "same_labels" in row] == [True] * 4
 
 

@@ -45,8 +45,13 @@ def test_the_corners_of_cosine(xp, kernels):
     fit = xkmeans.kmeans(rows((1, 0), (0, 1)), 2, init=[(1, 0), (0, 1)], **options)
     assert host(fit.predict(rows((-1, -2)), kernels=kernels)).tolist() == [0]
     assert np.linalg.norm(host(xkmeans.kmeans(rows((1, 0), (-1, 0)), 1, **options).centers)) == 1
-    with pytest.raises(ValueError, match="all zeros at row 1"):
-        xkmeans.kmeans(rows((1, 0), (0, 0)), 1, **options)
+    with pytest.warns(UserWarning, match="1 row is all zeros"):
+        fit = xkmeans.kmeans(rows((1, 0), (0, 0)), 1, **options)
+    assert (host(fit.labels).tolist(), host(fit.sizes).tolist(), fit.inertia, fit.skipped) == ([0, -1], [1], 0, 1)
+    with pytest.raises(ValueError, match="init is all zeros at row 0"):
+        xkmeans.kmeans(rows((1, 0), (0, 1)), 1, init=[(0, 0)], **options)
+    with pytest.raises(ValueError, match="Every row of X is all zeros"):
+        xkmeans.kmeans(rows((0, 0), (0, 0)), 1, **options)
     with pytest.warns(xkmeans.ConvergenceWarning, match="only 2 distinct"):
         xkmeans.kmeans(rows((1, 3), (2, 6), (4, 12), (1, 0)), 3, **options)
 

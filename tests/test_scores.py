@@ -107,7 +107,7 @@ def test_labels_in_a_column_of_text(column):
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ((B, sparse.csr_array(B)), "Y is sparse"),
+        ((B, sparse.csr_array((2, 3))), "Y has 3 columns, but X has 1"),
         ((B, 3.0), "Y must be 2-D"),
         ((B, np.array(3.0)), "Y must be 2-D"),
         (("rows.npy",), "X must be an array or a frame in memory"),

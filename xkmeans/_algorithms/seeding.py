@@ -12,7 +12,7 @@ from xkmeans._algorithms.kmeans_plusplus import greedy_seeds
 from xkmeans._algorithms.partition import Partition
 from xkmeans._algorithms.sampling import Sample, centers_at, sample_by_importance, sample_by_weight, weights_of
 from xkmeans._core.device import to_host
-from xkmeans._core.inputs import Columns, match_columns
+from xkmeans._core.frames import Columns, match_columns
 from xkmeans._core.sparse import is_nearly_dense
 from xkmeans._data.memory import MemoryRows
 from xkmeans._data.rows import Rows

@@ -31,5 +31,6 @@ def settle(partition: Partition, limits: Limits, cost: float, tol: float) -> Lim
     if rows.n * partition.k * rows.d <= _QUICK_STEP:
         return limits
     limits = limits._replace(spares_last_step=True)
-    descend(partition, limits._replace(momentum=_MOMENTUM))
+    if not rows.is_sparse:  # Their search leaves no creep, and even a look at the next update takes long.
+        descend(partition, limits._replace(momentum=_MOMENTUM))
     return limits

@@ -20,7 +20,8 @@ from xkmeans._kernels.sparse.kernels import SparseKernels
 from xkmeans._kernels.sparse.loops import empty_table
 
 _EXACT = 2.0**50  # No dot product of a row and a cluster's sum exceeds this by much.
-_WEIGHT_STEPS = 64  # in the mean weight, where weights differ
+_LARGEST_SUM = 2.0**29  # of a column. Rounding at most doubles a cell, and the rest of an int32 is to spare.
+_WEIGHT_STEPS = 16  # in the mean weight, where weights differ
 _LEAST_RADIUS = 1e-140  # keeps the scale finite
 _ROUNDING_COST = 1 / 12  # what rounding adds to a cost, for each cell
 _SHARP = 50  # Rounded rows serve while their costs are this many times that.
@@ -47,7 +48,7 @@ class SparsePartition:
         self._weights = np.ceil(weights / weights.mean() * _WEIGHT_STEPS) if self._is_weighted else np.ones(self.n)
         self._round_rows()
 
-        self._sums = empty_table(self._cells.shape[1], slots)
+        self._sums = self._loops.empty_sums(self._cells.shape[1], slots)
         self._totals, self._squares = np.zeros((2, slots))  # each cluster's weight, and its sum's squared length
         self._is_dropped = np.zeros(slots, bool)
         self.labels, self.rivals = np.full((2, self.n), _NOWHERE, np.int32)
@@ -57,8 +58,10 @@ class SparsePartition:
         block, places = self._rows.block, sparse_cells(self._rows.block).places
         runs = block.compared_runs(self.order)
         norms = runs.squared_lengths()
-        self._radius = math.sqrt(_EXACT / self._weights.sum())
-        self._scale = self._radius / max(math.sqrt(norms.max()), _LEAST_RADIUS)
+        longest = max(math.sqrt(norms.max()), _LEAST_RADIUS)
+        heaviest = np.bincount(runs.columns, np.abs(runs.values) * runs.spread(self._weights)).max(initial=longest)
+        self._scale = min(math.sqrt(_EXACT / self._weights.sum()) / longest, _LARGEST_SUM / heaviest)
+        self._radius = longest * self._scale
         values = runs.values
         np.rint(np.multiply(values, self._scale, out=values), out=values)
         runs = runs._replace(columns=np.maximum(places.take(runs.columns), 0))
@@ -104,9 +107,22 @@ class SparsePartition:
 
     def drop(self, count: int) -> None:
         """Close the `count` clusters whose rows lose least at their rivals. The next pass empties them."""
+        if count <= 0:
+            return
         losses = np.bincount(self.labels, (self._rival_costs - self._costs) * self._weights, self._slots)
         dropped = least_useful(np.where(self._is_open, losses, np.inf), self.labels, self.rivals, count)
         self._is_dropped[[cluster for cluster in dropped if losses[cluster] < np.inf]] = True
+
+    def keep_slots(self, count: int) -> None:
+        """Give up free slots, down to `count` in all, so that passes get shorter."""
+        kept = np.argsort(self._totals == 0, kind="stable")[: max(count, np.count_nonzero(self._totals))]
+        sums = empty_table(len(self._sums), len(kept), self._sums.dtype.type)
+        sums[:, : len(kept)] = self._sums.take(kept, axis=1)
+        names = np.zeros(self._slots, np.int32)
+        names[kept] = np.arange(len(kept))
+        self._sums, self._slots = sums, len(kept)
+        self._totals, self._squares, self._is_dropped = self._totals[kept], self._squares[kept], self._is_dropped[kept]
+        self.labels, self.rivals = names[self.labels], names[self.rivals]
 
     def take_pass(self) -> float:
         """Give each row the chance of a move. Returns the share that took it."""
@@ -144,13 +160,18 @@ class SparsePartition:
         totals, squares = self._totals[clusters], self._squares[clusters]
         if self._rows.metric.unit_rows:
             return 2 * self._radius * (self._radius - dots / np.sqrt(np.maximum(squares, 1)))
-        return dots * (-2 / totals) + squares / totals**2 + norms
+        costs = dots * (-2 / totals)
+        costs += squares / totals**2
+        costs += norms
+        return costs
 
     def _prices(self, dots: Any, norms: Any, clusters: Any, weights: Any) -> np.ndarray:
         """What a cluster's cost changes by, for each unit of weight, as a row joins it. A negative weight leaves."""
         totals, squares = self._totals[clusters], self._squares[clusters]
         if not self._rows.metric.unit_rows:
-            return self._plain_costs(dots, norms, clusters) * (totals / (totals + weights))
+            prices = self._plain_costs(dots, norms, clusters)
+            prices *= totals / (totals + weights)
+            return prices
         lengths = np.sqrt(np.maximum(squares + weights * (2 * dots + weights * norms), 0))
         return 2 * self._radius * (self._radius - (lengths - np.sqrt(np.maximum(squares, 0))) / weights)
 

@@ -35,7 +35,15 @@ from xkmeans._api.fitting import as_start, fit_rows, warn_of
 from xkmeans._core.checks import Seed, as_generator, check_count, check_options, keywords_of
 from xkmeans._core.device import HOST, Array, device_of, to_host
 from xkmeans._core.guest import own_error_state
-from xkmeans._core.inputs import MOST_SPARSE_COLUMNS, as_points, check_shape, collected, refuse_masked
+from xkmeans._core.inputs import (
+    MOST_SPARSE_COLUMNS,
+    as_matrix,
+    as_points,
+    check_shape,
+    collected,
+    has_vectors,
+    refuse_masked,
+)
 from xkmeans._core.metrics import METRICS, Metric
 from xkmeans._core.sparse import is_sparse
 from xkmeans._data.opening import as_source, is_dask, is_streamed, open_rows
@@ -159,6 +167,12 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             validate_data(self, _stand_in_row(X), reset=reset, skip_check_array=True)
             return X
         self._check_order(X, reset)
+        if has_vectors(X):
+            matrix = as_matrix(X)
+            validate_data(
+                self, _stand_in_row(matrix if matrix.columns else matrix.values), reset=reset, skip_check_array=True
+            )
+            return matrix.values
         refuse_masked(X, "X")
         is_numeric_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiuV"
         if is_numeric_matrix or is_sparse(X) or device_of(X) is not HOST:
@@ -206,8 +220,12 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
 
 def _stand_in_row(X: Any) -> Any:
-    """A row with the columns of a streamed or Dask table, for scikit-learn to check in its place."""
+    """A row with the columns of a streamed or Dask table, or of vectors, for scikit-learn to check in its place."""
     columns = getattr(X, "columns", None)
+    if is_dask(X) and columns is not None:
+        from xkmeans._data.dask_rows import first_row
+
+        columns = as_matrix(first_row(X)).columns
     if columns is not None:
         return pd.DataFrame(np.zeros((1, len(columns))), columns=list(columns))
     shape = (X.n, X.d) if isinstance(X, Source) else X.shape

@@ -16,7 +16,7 @@ import numpy as np
 
 from xkmeans._core.device import to_host
 from xkmeans._core.files import whole_file
-from xkmeans._core.inputs import Columns
+from xkmeans._core.frames import Columns
 from xkmeans._core.metrics import Metric
 
 FORMAT = "xkmeans"
@@ -24,7 +24,7 @@ VERSION = 2
 _MOST_UNPACKED_BYTES = 8 << 30  # of one array: far above any model's, and a small file cannot claim more memory
 _SCALAR_FIELDS = {"inertia": float, "n_iter": int, "stop_reason": str, "backend": str, "kernels": str, "occupied": int}
 _SEQUENCE_FIELDS = ("history", "restarts")
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     ValueError,
     LookupError,
     TypeError,
@@ -84,7 +84,7 @@ def reporting_damage(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn whatever goes wrong in making sense of a file into one clear error."""
     try:
         yield
-    except _SIGNS_OF_DAMAGE as error:
+    except SIGNS_OF_DAMAGE as error:
         raise ValueError(f"{os.fspath(path)} is damaged, or is not an xkmeans model file ({error}).") from error
 
 

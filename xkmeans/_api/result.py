@@ -17,8 +17,8 @@ from xkmeans._algorithms.passes import (
 )
 from xkmeans._core.checks import check_count
 from xkmeans._core.device import Array, to_host
+from xkmeans._core.frames import Columns
 from xkmeans._core.guest import own_error_state
-from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._data.opening import open_rows
 from xkmeans._kernels.dispatch import EXACT_COMPARISON, Engine

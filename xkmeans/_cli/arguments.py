@@ -14,7 +14,8 @@ _EXAMPLES = """examples:
   xkmeans fit customers.csv -k 5 -o labelled.csv --report clusters.html --save model.npz
   xkmeans predict model.npz newcomers.csv -o labelled.csv"""
 _FILE_HELP = (
-    "CSV or TSV (also compressed, or - for standard input), xlsx, JSON, Feather, npy, or a Parquet file or folder"
+    "CSV or TSV (also compressed, or - for standard input), xlsx, JSON, Feather, npy, a Parquet file or folder, "
+    "or a sparse matrix from SciPy's save_npz"
 )
 
 

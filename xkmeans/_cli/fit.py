@@ -9,6 +9,7 @@ from typing import Any
 
 from xkmeans._api.choose_k import Choice
 from xkmeans._api.result import Clustering
+from xkmeans._cli import matrix
 from xkmeans._cli.arguments import UsageError, as_usage_error
 from xkmeans._cli.inputs import MACHINE_OPTIONS, open_input, picked, shows_progress
 from xkmeans._cli.outputs import check_outputs, print_result, written_lines
@@ -32,6 +33,9 @@ def run(arguments: Namespace) -> None:
     if arguments.earlier:  # It may be saved over, once it has been read.
         check_outputs(arguments, [arguments.earlier], [arguments.plot, arguments.report])
     _check_options(arguments)
+    if matrix.is_matrix_file(arguments.file):
+        matrix.fit(arguments, _given(arguments, *_SEARCH_OPTIONS, *MACHINE_OPTIONS))
+        return
     options = _given(arguments, *_TABLE_OPTIONS, *_SEARCH_OPTIONS, *MACHINE_OPTIONS)
     if arguments.earlier:
         options = _options_of(load(arguments.earlier), options) | options

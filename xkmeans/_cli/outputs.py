@@ -10,7 +10,7 @@ from typing import Any
 
 from xkmeans._cli.arguments import UsageError, as_usage_error
 from xkmeans._tables.read.table import Table
-from xkmeans._tables.report.formatting import printable
+from xkmeans._tables.report.formatting import aligned, printable
 from xkmeans._tables.report.labelled import added_names, output_format
 from xkmeans._tables.report.summary import HEADING_WIDTH
 
@@ -61,6 +61,14 @@ def _is_standard_input(path: Path) -> bool:
 def headed(heading: str, text: str) -> str:
     """A line in the style of the summary's last ones."""
     return heading.ljust(HEADING_WIDTH) + printable(text)
+
+
+def size_lines(sizes: list[int], skipped: int, names: list[str]) -> list[str]:
+    """A small table of how many rows got each label."""
+    total = max(sum(sizes) + skipped, 1)
+    found = [*zip(range(len(sizes)), sizes, names, strict=True), *[(-1, skipped, "skipped")] * bool(skipped)]
+    rows = [[str(label), f"{size:,}", f"{size / total:.1%}", name] for label, size, name in found]
+    return aligned([["cluster", "rows", "share", ""], *rows], left=[3])
 
 
 def written_lines(arguments: Namespace, table: Table, other_outputs: Sequence[str | None] = ()) -> list[str]:

@@ -4,14 +4,13 @@ import warnings
 from argparse import Namespace
 
 from xkmeans._api.result import Clustering
+from xkmeans._cli import matrix
 from xkmeans._cli.arguments import UsageError
 from xkmeans._cli.inputs import MACHINE_OPTIONS, open_input, picked, shows_progress
-from xkmeans._cli.outputs import check_outputs, headed, print_result, written_lines
+from xkmeans._cli.outputs import check_outputs, headed, print_result, size_lines, written_lines
 from xkmeans._tables.api import load
 from xkmeans._tables.labelling import Labelling, as_table_model
 from xkmeans._tables.progress import with_progress
-from xkmeans._tables.report.findings import Findings
-from xkmeans._tables.report.formatting import aligned
 from xkmeans._tables.report.labelled import added_names, output_format, write_labelled
 from xkmeans._tables.wording import counted
 
@@ -22,6 +21,9 @@ def run(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.file, arguments.model])
     if arguments.distances and (not arguments.output or output_format(arguments.output) == ".npy"):
         raise UsageError("--distances adds a column, so it needs -o with a table: CSV, Parquet or xlsx.")
+    if matrix.is_matrix_file(arguments.file):
+        matrix.predict(arguments)
+        return
     loaded = load(arguments.model)
     table, read_options = open_input(arguments)
     model = as_table_model(loaded, table) if isinstance(loaded, Clustering) else loaded
@@ -43,7 +45,8 @@ def run(arguments: Namespace) -> None:
         "notes": labelling.warnings + labelling.notes,
         "warnings": labelling.warnings,
     }
-    lines = [f"{counted(n_rows, 'row')} labelled", "", *_size_lines(model, labelling, n_rows)]
+    names = [each.name or each.distinctive for each in model.clusters] or [""] * model.k
+    lines = [f"{counted(n_rows, 'row')} labelled", "", *size_lines(labelling.sizes.tolist(), labelling.skipped, names)]
     if arguments.quiet or arguments.json:  # There is no summary to say it in.
         for message in labelling.warnings:
             warnings.warn(message, stacklevel=1)
@@ -53,18 +56,3 @@ def run(arguments: Namespace) -> None:
         lines += ["", *(headed("Note", note) for note in labelling.notes)]
     lines += written_lines(arguments, table) or [_HOW_TO_KEEP]
     print_result(arguments, record, lines)
-
-
-def _size_lines(model: Findings, labelling: Labelling, n_rows: int) -> list[str]:
-    """A small table of how many rows got each label."""
-
-    def cells(label: int, size: int, about: str) -> list[str]:
-        return [str(label), f"{size:,}", f"{size / max(n_rows, 1):.1%}", about]
-
-    rows = [["cluster", "rows", "share", ""]]
-    for label, size in enumerate(labelling.sizes.tolist()):
-        cluster = model.clusters[label] if model.clusters else None
-        rows.append(cells(label, size, (cluster.name or cluster.distinctive) if cluster else ""))
-    if labelling.skipped:
-        rows.append(cells(-1, labelling.skipped, "skipped"))
-    return aligned(rows, left=[3])

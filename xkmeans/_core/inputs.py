@@ -1,8 +1,5 @@
 """Turning what users pass as rows, weights and centres into float arrays, or refusing it."""
 
-import sys
-from collections import Counter
-from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.device import HOST, Array, Device, device_of, to_host
+from xkmeans._core.frames import Columns, from_frame, is_instance, vector_columns
 from xkmeans._core.sparse import as_csr, is_sparse
 from xkmeans._core.storage import is_stored_as_is, storage_of
+from xkmeans._core.vector_columns import as_vectors, vector_cells
 
 MOST_COLUMNS = 1 << 20  # A float32 sum over more has no useful error bound.
 MOST_SPARSE_COLUMNS = 1 << 24  # Centres are dense, and each takes 134 MB at this width.
 _EXACT_IN_FLOAT32_BITS = 16  # float32 holds every type of up to this many bits exactly, in half the memory.
-
-Columns = tuple[Hashable, ...]
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,9 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, widest: i
     X = collected(X)
     names = None
     if hasattr(X, "columns"):
-        X, names = _from_frame(X, name, columns)
+        X, names = from_frame(X, name, columns)
+    elif (cells := vector_cells(X)) is not None:
+        X = as_vectors(cells, name, "row {}".format)
     device = device_of(X)
     if device is HOST:
         X = _from_host(X, name)
@@ -63,7 +62,7 @@ def as_matrix(X: Any, name: str = "X", columns: Columns | None = None, widest: i
 
 def collected(X: Any) -> Any:
     """A Polars `LazyFrame` as a frame, and anything else as it is."""
-    return X.collect() if _is_instance(X, "polars", "LazyFrame") else X
+    return X.collect() if is_instance(X, "polars", "LazyFrame") else X
 
 
 def _as_floats(X: Array, device: Device, name: str) -> Array:
@@ -86,6 +85,11 @@ def _bits(dtype: Any, xp: Any) -> int:
     return int(info(dtype).bits)
 
 
+def has_vectors(X: Any) -> bool:
+    """Whether X is a column of vectors, or a frame with one."""
+    return bool(vector_columns(X)) if hasattr(X, "columns") else vector_cells(X) is not None
+
+
 def as_points(points: Any, name: str, columns: Columns | None = None) -> Array:
     """Centres, of dense or sparse rows, as a dense array of floats."""
     values = as_matrix(points, name, columns, MOST_SPARSE_COLUMNS).floats
@@ -94,7 +98,7 @@ def as_points(points: Any, name: str, columns: Columns | None = None) -> Array:
 
 def refuse_masked(values: Any, name: str) -> None:
     """Raise `ValueError` for a masked cell, whose hidden value NumPy would otherwise hand over."""
-    if _is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
+    if is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
         raise ValueError(f"{name} is masked at {_place(np.argwhere(values.mask)[0])}. Fill or drop it first.")
 
 
@@ -113,7 +117,7 @@ def as_weights(weights: Any, X: Any, n: int, device: Device) -> Array | None:
     """One float64 weight a row, in `device`. A pandas Series is aligned with the index of a pandas `X`."""
     if weights is None:
         return None
-    if _is_instance(weights, "pandas", "Series") and _is_instance(X, "pandas", "DataFrame"):
+    if is_instance(weights, "pandas", "Series") and is_instance(X, "pandas", "DataFrame"):
         weights = _aligned(weights, X.index)
     if device_of(weights) is HOST:
         weights = _from_host(weights, "sample_weight")
@@ -143,24 +147,6 @@ def _aligned(weights: Any, index: Any) -> Any:
 def cell_name(row: int, column: int, columns: Columns | None) -> str:
     """A cell, for a message. Its column goes by name if it has one."""
     return f"row {row}, column {column if columns is None else repr(columns[column])}"
-
-
-def match_columns(present: Columns, wanted: Columns, name: str) -> list[int]:
-    """Where each wanted column stands among those present."""
-    counts = Counter(present)
-    missing = [column for column in wanted if column not in counts]
-    if missing:
-        raise ValueError(f"{name} lacks the columns {missing}; it has {list(present)}.")
-    repeated = [column for column in wanted if counts[column] > 1]
-    if repeated:
-        raise ValueError(f"{name} has more than one column named {repeated[0]!r}.")
-    places = {column: place for place, column in enumerate(present)}
-    return [places[column] for column in wanted]
-
-
-def _is_instance(value: object, module: str, *classes: str) -> bool:
-    """`isinstance` that imports nothing: no value can belong to a library that was never loaded."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
 
 
 def _from_host(values: Any, name: str) -> np.ndarray:
@@ -195,49 +181,3 @@ def _refuse_first_non_number(array: np.ndarray, name: str) -> None:
 def _place(index: Any) -> str:
     """An index of up to two axes, in words."""
     return ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), index, strict=False)) or "its only cell"
-
-
-def _from_frame(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndarray, Columns]:
-    """The `wanted` columns of a frame, or all, as floats with NaN for a null; and their names."""
-    if _is_instance(frame, "pandas", "DataFrame"):
-        return _from_pandas(frame, name, wanted)
-    import narwhals
-
-    if not isinstance(narwhals.from_native(frame, pass_through=True), narwhals.DataFrame):
-        kinds = "an array, or a pandas, Polars, PyArrow or Dask frame"
-        raise TypeError(f"{name} must be {kinds}; got a {type(frame).__name__}. Convert it first.")
-    frame = narwhals.from_native(frame, eager_only=True)
-    columns = tuple(frame.columns)
-    if wanted is not None and wanted != columns:
-        frame = frame[:, match_columns(columns, wanted, name)]
-        columns = wanted
-    dtypes = frame.schema.dtypes()
-    for column, dtype in zip(columns, dtypes, strict=True):
-        if not (dtype.is_numeric() or dtype == narwhals.Boolean):
-            raise _not_numbers(name, column, dtype)
-    floats = narwhals.Float32 if _all_float32(dtypes) else narwhals.Float64
-    return frame.select(narwhals.all().cast(floats)).to_numpy(), columns
-
-
-def _from_pandas(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndarray, Columns]:
-    columns = tuple(frame.columns)
-    if wanted is not None and wanted != columns:
-        frame = frame.iloc[:, match_columns(columns, wanted, name)]
-        columns = wanted
-    dtypes = list(frame.dtypes)
-    for column, dtype in zip(columns, dtypes, strict=True):
-        if dtype.kind not in "biuf":
-            raise _not_numbers(name, column, dtype)
-    floats = np.float32 if _all_float32(dtypes) else np.float64
-    if all(isinstance(dtype, np.dtype) for dtype in dtypes):  # These have no nulls, and `na_value` would copy.
-        return frame.to_numpy(floats), columns
-    return frame.to_numpy(floats, na_value=np.nan), columns
-
-
-def _all_float32(dtypes: list[Any]) -> bool:
-    """Or narrower floats."""
-    return all(str(dtype).lower() in ("float32", "float16") for dtype in dtypes)
-
-
-def _not_numbers(name: str, column: Hashable, dtype: Any) -> ValueError:
-    return ValueError(f"{name} must hold real numbers, but column {column!r} is {dtype}.")

@@ -14,18 +14,12 @@ from dask.highlevelgraph import HighLevelGraph
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, device_of, to_host
+from xkmeans._core.frames import Columns, match_columns
 from xkmeans._core.guest import cached_property
-from xkmeans._core.inputs import (
-    MOST_COLUMNS,
-    MOST_SPARSE_COLUMNS,
-    Columns,
-    Matrix,
-    as_matrix,
-    check_shape,
-    match_columns,
-)
+from xkmeans._core.inputs import MOST_COLUMNS, MOST_SPARSE_COLUMNS, Matrix, as_matrix, check_shape
 from xkmeans._core.metrics import Metric
 from xkmeans._core.sparse import is_sparse
+from xkmeans._core.vector_columns import columns_behind
 from xkmeans._data import dask_tasks as tasks
 from xkmeans._data.budget import memory_budget
 from xkmeans._data.dask_runners import Call, active_runner
@@ -261,9 +255,16 @@ def _describe(X: Any, columns: Columns | None) -> tuple[Any, Matrix, list[int] |
     if getattr(X, "ndim", None) != 2:
         raise ValueError(f"X must be a 2-D Dask array or a Dask DataFrame, got a {type(X).__name__}.")
     if columns is not None:
-        X = X.iloc[:, match_columns(tuple(X.columns), columns, "X")]
-    example = as_matrix(X._meta_nonempty.iloc[:1])
+        X = X.iloc[:, match_columns(tuple(X.columns), columns_behind(columns, X.columns), "X")]
+    example = as_matrix(first_row(X), "X", columns)
     return X.simplify(), replace(example, values=np.ones_like(example.values, order="C")), None
+
+
+def first_row(frame: Any) -> Any:
+    """A pandas frame of one row like those of a Dask frame. Only its cells can show how long a vector is."""
+    may_have_vectors = any(dtype == np.dtype(object) or "list" in str(dtype) for dtype in frame.dtypes)
+    parts = (part.compute() for part in frame.partitions) if may_have_vectors else ()
+    return next((part for part in parts if len(part)), frame._meta_nonempty).iloc[:1]
 
 
 def _example_row(X: da.Array) -> Matrix:

@@ -13,8 +13,9 @@ import numpy as np
 
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, Device, device_of
+from xkmeans._core.frames import Columns
 from xkmeans._core.guest import own_error_state
-from xkmeans._core.inputs import Columns, as_matrix, as_weights
+from xkmeans._core.inputs import as_matrix, as_weights
 from xkmeans._core.metrics import Metric
 from xkmeans._core.sparse import is_sparse
 from xkmeans._data.survey import BlockFacts, Survey, survey_block

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.device import HOST, Device, to_host
-from xkmeans._core.inputs import Columns, Matrix, as_matrix, as_weights, check_shape
+from xkmeans._core.frames import Columns
+from xkmeans._core.inputs import Matrix, as_matrix, as_weights, check_shape
 from xkmeans._core.metrics import Metric
 from xkmeans._core.sparse import is_sparse
 from xkmeans._data.budget import memory_budget

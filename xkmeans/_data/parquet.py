@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,20 @@ import pyarrow.parquet as pq
 from pyarrow.fs import FileSelector, LocalFileSystem
 
 from xkmeans._core.changes import FileStamps
-from xkmeans._core.inputs import Columns, check_shape, match_columns
+from xkmeans._core.frames import Columns, match_columns
+from xkmeans._core.inputs import check_shape
+from xkmeans._core.vector_columns import (
+    FIRST_ROWS,
+    as_vectors,
+    columns_behind,
+    coordinate_names,
+    is_vector_type,
+    usual_length,
+)
 from xkmeans._data.sources import Source, batch_rows
 
 _READ_BUFFER = 1 << 16  # bytes for each column; without one, a whole row group is read at once
-_NUMBER_TESTS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+_NUMBER_TESTS = (is_vector_type, pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
 
 
 class ParquetTable:
@@ -51,7 +61,7 @@ class ParquetTable:
         with _naming_in_errors(path):
             self.schema: pa.Schema = pa.unify_schemas([*schemas.values(), keys], promote_options="permissive")
 
-    def batches(self, rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, rows: int, columns: Sequence[str] | None = None) -> Generator[pa.RecordBatch, None, None]:
         """All rows in order, at most `rows` at a time, with the named columns in the types of `schema`."""
         schema = self.schema if columns is None else pa.schema([self.schema.field(name) for name in columns])
         self._stamps.check()
@@ -77,28 +87,63 @@ class ParquetTable:
 
 
 class ParquetSource(Source):
-    """The columns of a Parquet table, which must be numbers. `columns` picks and orders them by name."""
+    """The columns of a Parquet table, which must be numbers or vectors. `columns` picks and orders them by name."""
 
     def __init__(self, path: str | os.PathLike[str], columns: Columns | None = None) -> None:
         self.table = ParquetTable(path)
         schema = self.table.schema
         present = tuple(name for name in schema.names if name not in self.table.index_columns)
-        wanted = present if columns is None else tuple(map(str, columns))  # Parquet stores every name as text.
-        self._names = [present[place] for place in match_columns(present, wanted, os.fspath(path))]
-        self.n = self.table.n
-        self.d = len(wanted)
-        self.columns = wanted
-        check_shape((self.n, self.d), os.fspath(path))
+        wanted = None if columns is None else tuple(map(str, columns))  # Parquet stores every name as text.
+        needed = present if wanted is None else columns_behind(wanted, present)
+        self._path, self.n = os.fspath(path), self.table.n
+        self._names = [present[place] for place in match_columns(present, needed, self._path)]
         types = [schema.field(name).type for name in self._names]
         for name, kind in zip(self._names, types, strict=True):
             if not any(test(kind) for test in _NUMBER_TESTS):
-                raise ValueError(f"{os.fspath(path)} must hold real numbers, but column {name!r} is {kind}.")
-        self.dtype = np.float32 if set(types) <= {pa.float32(), pa.float16()} else np.float64
+                raise ValueError(f"{self._path} must hold real numbers, but column {name!r} is {kind}.")
+        self._widths = self._vector_widths([name for name in self._names if is_vector_type(schema.field(name).type)])
+        spread = (
+            coordinate_names(name, self._widths[name]) if name in self._widths else [name] for name in self._names
+        )
+        self.columns = tuple(chain.from_iterable(spread))
+        self.d = len(self.columns)
+        check_shape((self.n, self.d), self._path)
+        if wanted not in (None, self.columns):
+            raise ValueError(f"The vectors of {self._path} give it {self.d:,} columns, which are not the fit's.")
+        cell_types = {kind.value_type if is_vector_type(kind) else kind for kind in types}
+        self.dtype = np.float32 if cell_types <= {pa.float32(), pa.float16()} else np.float64
+
+    def _vector_widths(self, names: list[str]) -> dict[str, int]:
+        if not names or not self.n:
+            return {}
+        with closing(self.table.batches(FIRST_ROWS, names)) as batches:
+            first = next(batch for batch in batches if len(batch))
+        widths = {name: usual_length(first[name])[0] for name in names}
+        for name, width in widths.items():
+            self._vectors(first, name, 0, width)  # If all are null, this says so.
+        return widths
 
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
-        floats = pa.schema([(name, pa.from_numpy_dtype(self.dtype)) for name in self._names])
+        start = 0
         for batch in self.table.batches(min(rows, batch_rows(self.d)), self._names):
-            yield np.asarray(batch.cast(floats, safe=False).to_tensor(null_to_nan=True))
+            if self._widths:
+                parts = [
+                    self._vectors(batch, name, start, self._widths[name])
+                    if name in self._widths
+                    else self._numbers(batch.select([name]))
+                    for name in self._names
+                ]
+                yield np.concatenate(parts, axis=1, dtype=self.dtype)
+            else:
+                yield self._numbers(batch)
+            start += len(batch)
+
+    def _numbers(self, batch: pa.RecordBatch) -> np.ndarray:
+        floats = pa.schema([(name, pa.from_numpy_dtype(self.dtype)) for name in batch.schema.names])
+        return np.asarray(batch.cast(floats, safe=False).to_tensor(null_to_nan=True))
+
+    def _vectors(self, batch: pa.RecordBatch, name: str, start: int, width: int) -> np.ndarray:
+        return as_vectors(batch[name], f"Column {name!r} of {self._path}", lambda row: f"row {start + row}", width)
 
 
 def _find_files(root: Path) -> tuple[dict[str, dict[str, Any]], pa.Schema]:

@@ -11,8 +11,8 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.changes import ChangedInputError
 from xkmeans._core.device import HOST, Array, Device
+from xkmeans._core.frames import Columns
 from xkmeans._core.guest import cached_property
-from xkmeans._core.inputs import Columns
 from xkmeans._core.metrics import Metric
 from xkmeans._core.option_names import for_caller, option_set_to
 from xkmeans._data.survey import Survey, limbs_in_use, with_limbs

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from xkmeans._core.device import HOST, slices
-from xkmeans._core.inputs import Columns, as_matrix, as_weights, check_shape, refuse_masked
+from xkmeans._core.frames import Columns
+from xkmeans._core.inputs import as_matrix, as_weights, check_shape, refuse_masked
 from xkmeans._core.streams import rechunked
 
 # A batch that is being decoded: enough to repay a call, and few enough to stay in the cache.

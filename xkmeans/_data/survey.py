@@ -10,7 +10,8 @@ import numpy as np
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import HOST, Array, to_host
 from xkmeans._core.exact_sums import Total, grid_for, split, square_root
-from xkmeans._core.inputs import Columns, as_points, cell_name
+from xkmeans._core.frames import Columns
+from xkmeans._core.inputs import as_points, cell_name
 from xkmeans._core.metrics import LEAST_SQUARED_LENGTH, Metric, filled
 from xkmeans._core.sparse import runs_of
 from xkmeans._core.storage import FLOAT64

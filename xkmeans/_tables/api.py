@@ -64,8 +64,8 @@ def cluster_table(
         table: A pandas, Polars or PyArrow frame, an array, or the path of a CSV, xlsx, Parquet, Feather, JSON or npy
             file.
         n_clusters: How many clusters to find. "auto" leaves it to `choose_k`, or takes as many as `init` has.
-        columns: The columns to use. By default: numbers, booleans, and text with up to 20 values; but no ids,
-            dates, constant or mostly empty columns.
+        columns: The columns to use. By default: numbers, vectors, booleans, and text with up to 20 values; but no
+            ids, dates, constant or mostly empty columns.
         exclude: Columns to leave out. They are still described.
         categorical: Columns to treat as categories, though they hold numbers or many values.
         as_is: Columns to use without any guess: not as an id, with no code for missing, and plainly standardised.
@@ -114,8 +114,9 @@ def cluster_table(
         start = fit_options["init"] = _encoded_start(init, encoder)
         n_clusters = len(start) if n_clusters == "auto" else n_clusters
 
-    rows = EncodedRows(scan, encoder, measures.n_rows, metric)
     fit_options["metric"] = replace(metric, gaps=measures.has_gaps and not metric.unit_rows)
+    may_be_sparse = metric.p == 2 and not fit_options["metric"].gaps and not callable(init)
+    rows = EncodedRows(scan, encoder, measures.n_rows, metric, may_be_sparse)
     fit, choice = _fit(rows, n_clusters, ks, scheduler, half_budget, fit_options)
     fit = replace(fit, metric=metric)
     fitted = Fitted(scan, selection, read_options, encoder, measures, fit, rows.n_with_weight)
@@ -130,7 +131,8 @@ def _carried_over(earlier: Findings, selection: Selection) -> Selection:
         return selection
     features = earlier.encoder.features
     categories = [each.name for each in features if each.levels and not each.is_flag]
-    return replace(selection, columns=earlier.columns, earlier_categories=categories)
+    columns = list(dict.fromkeys(each.vector or each.name for each in features))
+    return replace(selection, columns=columns, earlier_categories=categories)
 
 
 def _encoded_start(init: Any, encoder: Encoder) -> np.ndarray:

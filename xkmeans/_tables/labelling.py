@@ -56,8 +56,8 @@ class Labelling:
             rows, values = np.arange(len(labels))[kept], block[:, kept]
             for some in encoder.pieces(len(rows)):
                 labels[rows[some]], distances[rows[some]] = self._nearest(values[:, some])
-            self.sizes += np.bincount(labels[kept], minlength=len(self.sizes))
-            self.skipped += len(labels) - len(rows)
+            self.sizes += np.bincount(labels[labels >= 0], minlength=len(self.sizes))
+            self.skipped += int(np.count_nonzero(labels < 0))
             self._gaps += np.isnan(values).sum(1)
             self._unseen[is_category] += (block[is_category] == UNSEEN).sum(1)
             self._ranges.add(block)
@@ -72,7 +72,8 @@ class Labelling:
             return labels, np.nan
         features = tuple(replace(feature, caps=None) for feature in self._model.encoder.features)
         encoded = replace(self._model.encoder, features=features).encode(block, fit.metric)  # A wild row is far.
-        return labels, fit.metric.distance(own_costs(encoded, fit.centers, labels, fit.metric))
+        distances = fit.metric.distance(own_costs(encoded, fit.centers, labels, fit.metric))
+        return labels, np.where(labels < 0, np.nan, distances)
 
     def whole_columns(self, budget: int) -> list[np.ndarray]:
         """Make the pass, and return what it adds: in memory, or past half of `budget` bytes in temporary files."""

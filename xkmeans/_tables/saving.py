@@ -70,6 +70,7 @@ def _feature(stored: dict[str, Any]) -> Feature:
         missing_codes=tuple(map(_finite, stored.get("missing_codes", ()))),
         is_flag=bool(stored.get("is_flag")),
         is_year=bool(stored.get("is_year")),
+        vector=stored.get("vector") and str(stored["vector"]),
     )
     if feature.spread <= 0 or feature.height <= 0 or feature.log_unit < 0 or feature.levels == ():
         raise ValueError(f"its column {feature.name!r} has no scale")

@@ -74,8 +74,8 @@ def signatures_of(variant: CpuVariant) -> Signatures:
         return _threaded(tag, found) | _for_metric(tag) | serve
     if variant.job == SPARSE:
         runs = NamedTuple((_INDICES, _LABELS, _VECTOR), CellRuns)
-        found = _threaded(_ANY_METRIC, {sparse.multiply_rows: (runs, _MATRIX, _MATRIX)})
-        return found | {sparse.carry_rows: (_ANY_METRIC, runs, _LABELS, _VECTOR, _MATRIX, _VECTOR)} | serve
+        found = _threaded(_ANY_METRIC, {sparse.multiply_rows: (runs, _MATRIX, int32[:, ::1], _MATRIX)})
+        return found | {sparse.carry_rows: (_ANY_METRIC, runs, _LABELS, _VECTOR, int32[:, ::1], _VECTOR)} | serve
     if variant.job == SKETCH:
         return _for_sketch(table) | serve
     return _for_table(tag, table, variant) | _for_metric(tag) | _for_all() | serve

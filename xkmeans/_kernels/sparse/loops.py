@@ -13,9 +13,9 @@ from xkmeans._kernels.records import SUM_LANES
 from xkmeans._kernels.urgency import Urgency
 
 
-def empty_table(columns: int, k: int) -> np.ndarray:
+def empty_table(columns: int, k: int, dtype: type = np.float64) -> np.ndarray:
     """Zeros for `k` transposed centres, so that a stored cell meets all of them in one run of whole SIMD vectors."""
-    return aligned_zeros((max(columns, 1), round_up(k, SUM_LANES)))
+    return aligned_zeros((max(columns, 1), round_up(k, SUM_LANES)), dtype)
 
 
 class HotLoops:
@@ -30,6 +30,10 @@ class HotLoops:
     @property
     def name(self) -> str:
         return "numba" if self._tuned and self.device is HOST else "portable"
+
+    def empty_sums(self, columns: int, k: int) -> np.ndarray:
+        """A table for whole numbers that fit an int32. The Numba kernels read those twice as fast as float64."""
+        return empty_table(columns, k, np.float64 if self._on_host() is portable else np.int32)
 
     def placed(self, table: np.ndarray) -> Array:
         with cuda.made_current(self.device):

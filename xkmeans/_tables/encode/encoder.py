@@ -40,6 +40,7 @@ class Feature:
     missing_codes: tuple[float, ...] = ()
     is_flag: bool = False  # for the levels no and yes, if they were written as 0 and 1
     is_year: bool = False
+    vector: str | None = None  # the column of vectors that it is a coordinate of
 
     def capped(self, values: np.ndarray) -> np.ndarray:
         return values if self.caps is None else np.clip(values, *self.caps)
@@ -92,7 +93,7 @@ class Encoder:
         )
 
     def log_unit(self, feature: Feature) -> float:
-        return 1.0 if self.scale == "log" else feature.log_unit
+        return 1.0 if self.scale == "log" and not feature.vector else feature.log_unit
 
     def before_scaling(self, feature: Feature, values: np.ndarray) -> np.ndarray:
         """A number column with its gaps filled, its wild values capped and its logarithm taken, where those apply."""
@@ -116,6 +117,20 @@ class Encoder:
             if self.missing == "ignore":
                 own[:, np.isnan(values)] = np.nan
         return transposed(filled(columns, 0.0) if metric.unit_rows else columns)
+
+    def encode_sparse(self, block: np.ndarray, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+        """The same rows with one stored cell for each feature: their columns, and their values. No gap may be NaN."""
+        is_one_hot = np.array([feature.width > 1 for feature in self.features])
+        others = replace(self, features=tuple(feature for feature in self.features if feature.width == 1))
+        codes = block[is_one_hot].T
+        is_level = codes >= 0
+        columns = np.tile(self.starts[:-1].astype(np.int32), (block.shape[1], 1))
+        columns[:, is_one_hot] += np.where(is_level, codes, 0).astype(np.int32)
+        values = np.empty(columns.shape, self.dtype)
+        values[:, is_one_hot] = is_level * [feature.height for feature in self.features if feature.width > 1]
+        if others.features:
+            values[:, ~is_one_hot] = others.encode(block[~is_one_hot], metric)
+        return columns, values
 
     def in_units(self, centers: np.ndarray) -> np.ndarray:
         """Encoded centres in the table's units, with one column for each feature. Only those of numbers mean much."""

@@ -1,5 +1,7 @@
 """Fitting an `Encoder` to a table: what fills each column's gaps, and what scales it."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -47,6 +49,8 @@ def plain_features(scan: ScannedTable, finds_flags: bool) -> list[Feature]:
         feature = Feature(column.name, missing_codes=column.missing_codes)
         if column.kind == "category":
             feature = replace(feature, levels=tuple(column.levels.values()))
+        elif column.coordinate:
+            feature = replace(feature, extent=(cells.low, cells.high), vector=column.coordinate.vector)
         elif finds_flags and cells.is_flag and cells.low < cells.high and not column.as_is:
             feature = replace(feature, levels=("no", "yes"), is_flag=True)
         else:
@@ -81,6 +85,8 @@ def fit_encoder(scan: ScannedTable, scale: str, missing: str, p: float) -> tuple
     for index in numbers:
         features[index] = _scaled(features[index], index, scale, measures.moments, quartiles, shapes[index])
     distance = _distance_between_levels(features, scale, measures.moments)
+    if scale != "none":
+        features = _with_vectors_scaled(features, measures.moments, distance)
     for index, feature in enumerate(features):
         if feature.levels is not None:
             features[index] = _spaced(feature, distance, p)
@@ -141,7 +147,7 @@ def _scaled(
     deviation = moments.deviation[index]
     if not np.isfinite(deviation):
         raise ValueError(f"Column {feature.name!r} has values too large to square. Rescale it, or use the log scale.")
-    if scale == "none":
+    if scale == "none" or feature.vector:
         return feature
     if scale == "minmax":
         shift = moments.low[index]
@@ -161,8 +167,19 @@ def _distance_between_levels(features: list[Feature], scale: str, moments: Momen
     if scale not in ("minmax", "robust"):
         return 1.0
     pairs = zip(moments.deviation, features, strict=True)
-    deviations = [deviation / feature.spread for deviation, feature in pairs if deviation]
+    deviations = [deviation / feature.spread for deviation, feature in pairs if deviation and not feature.vector]
     return float(np.median(deviations)) if deviations else 1.0
+
+
+def _with_vectors_scaled(features: list[Feature], moments: Moments, deviation: float) -> list[Feature]:
+    """Beside other columns, a vector as a whole gets the `deviation` of one number. Its angles stay as they are."""
+    variances: dict[str | None, float] = defaultdict(float)
+    for feature, own in zip(features, moments.deviation, strict=True):
+        variances[feature.vector] += float(own) ** 2 if feature.vector and own > 0 else 0.0
+    if len(variances) == 1:
+        return features
+    spreads = {vector: math.sqrt(variance) / deviation or 1.0 for vector, variance in variances.items()}
+    return [replace(feature, spread=spreads[feature.vector]) if feature.vector else feature for feature in features]
 
 
 def _spaced(feature: Feature, distance: float, p: float) -> Feature:

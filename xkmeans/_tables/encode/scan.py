@@ -14,7 +14,7 @@ from xkmeans._tables.encode.selection import MOSTLY_EMPTY, Selection
 from xkmeans._tables.encode.thinning import Thinner
 from xkmeans._tables.encode.usefulness import CellStatistics, reason_to_drop
 from xkmeans._tables.progress import with_progress
-from xkmeans._tables.read.column import Column
+from xkmeans._tables.read.column import Column, coordinates_of
 from xkmeans._tables.read.levels import fix_levels, recoded
 from xkmeans._tables.read.names import locate
 from xkmeans._tables.read.options import ReadOptions
@@ -50,6 +50,8 @@ class ScannedTable:
         candidates = list(records)
         if selection.columns is not None:  # in the order that they were asked for
             candidates = [records[position] for position in locate(selection.columns, table.names)]
+        if selection.to_describe is None:
+            candidates = [each for column in candidates for each in _spread_out(column, table)]
         self._weight_column = None
         if selection.weight is not None:
             self._weight_column = _weight_column(selection.weight, records)
@@ -200,6 +202,14 @@ class ScannedTable:
                 f"The weight of {self.table.row_name(start + row)} is {weights[row]:g}; "
                 "it cannot be negative or missing."
             )
+
+
+def _spread_out(column: Column, table: Table) -> list[Column]:
+    """The coordinates of a column of vectors that is to be used, and any other column as it is."""
+    shape = table.vectors.get(column.position)
+    if not shape or column.drop_reason or column.kind or not (shape.is_regular or (column.requested and shape.width)):
+        return [column]
+    return coordinates_of(column, shape.width, shape.single_precision)
 
 
 def _present(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Centres to start from, given in a table's own units or by an earlier encoding, as rows of the matrix."""
 
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,9 @@ import numpy as np
 from xkmeans._core.device import to_host
 from xkmeans._core.inputs import as_matrix
 from xkmeans._core.metrics import Metric, filled
+from xkmeans._core.vector_columns import coordinate_of
 from xkmeans._tables.encode.encoder import Encoder, Feature
-from xkmeans._tables.read.column import Column
+from xkmeans._tables.read.column import Column, Coordinate
 from xkmeans._tables.read.levels import known_codes, level_key
 from xkmeans._tables.read.names import locate, name_key
 from xkmeans._tables.read.options import ReadOptions
@@ -22,10 +25,24 @@ def matched_columns(features: tuple[Feature, ...], table: Table) -> list[Column]
     names, wanted = table.names, [feature.name for feature in features]
     if table.header is None and len(features) == table.width and set(wanted) != set(names):
         raise ValueError(f"The table has no header, and the model's columns are matched by name: {wanted}.")
-    positions = locate(wanted, names)
-    if len(positions) < len(features):
-        raise ValueError(f"The table has one column for two of the model's, which are {wanted}.")
-    return [_column_for(feature, position) for feature, position in zip(features, positions, strict=True)]
+    present = set(names)
+    coordinates = [_as_coordinate(feature, present) for feature in features]
+    widths = Counter(each[0] for each in coordinates if each)
+    sought = [each[0] if each else name for each, name in zip(coordinates, wanted, strict=True)]
+    distinct = list(dict.fromkeys(sought))
+    positions = dict(zip(distinct, locate(distinct, names), strict=False))
+    if len(positions) < len(distinct):
+        raise ValueError(f"The table has one column for two of the model's, which are {distinct}.")
+    return [
+        replace(_column_for(feature, positions[name]), coordinate=each and Coordinate(*each, widths[name]))
+        for feature, name, each in zip(features, sought, coordinates, strict=True)
+    ]
+
+
+def _as_coordinate(feature: Feature, present: set[str]) -> tuple[str, int] | None:
+    """The vector and the place to read a feature from, unless the table has it as a column of its own."""
+    found = None if feature.name in present else coordinate_of(feature.name)
+    return found if found and (feature.vector or found[0] in present) else None
 
 
 def _column_for(feature: Feature, position: int = 0) -> Column:

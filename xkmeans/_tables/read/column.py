@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from xkmeans._core.vector_columns import coordinate_names
 from xkmeans._tables.read.notation import Notation
 
 
@@ -13,6 +14,14 @@ class NameRule(NamedTuple):
 
     reason: str
     threshold: int
+
+
+class Coordinate(NamedTuple):
+    """One place in the vectors of a column."""
+
+    vector: str  # the column's name
+    place: int
+    width: int
 
 
 @dataclass
@@ -36,6 +45,7 @@ class Column:
     name_rule: NameRule | None = None
     missing_codes: tuple[float, ...] = ()  # that its own values showed, beside those that the user named
     percent_cell: str | None = None  # the first that had a per cent sign
+    coordinate: Coordinate | None = None
 
     # Of a category:
     levels: dict[str, str] = field(default_factory=dict)  # key: spelling, in the order of their codes
@@ -57,3 +67,10 @@ class Column:
             if not self.is_optional:
                 raise
             self.leave_out("unreadable")
+
+
+def coordinates_of(column: Column, width: int, single_precision: bool) -> list[Column]:
+    """A record for each place in a column of vectors. No guess is made about any."""
+    common = replace(column, kind="number", requested=True, as_is=True, single_precision=single_precision)
+    names = enumerate(coordinate_names(column.name, width))
+    return [replace(common, name=name, coordinate=Coordinate(column.name, place, width)) for place, name in names]

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from xkmeans._core.device import to_host
 from xkmeans._core.inputs import collected
+from xkmeans._core.sparse import is_sparse
 from xkmeans._data.mapped import map_npy
 from xkmeans._tables.read.json_files import JsonTable
 from xkmeans._tables.read.options import ReadOptions
@@ -40,7 +41,7 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _PARQUET = (".parquet", ".parq", ".pq")
 _FEATHER = (".feather", ".arrow", ".ipc")
 _JSON = (".json", ".jsonl", ".ndjson")
-_UNSUPPORTED = (".xls", ".ods", ".npz", ".pdf", ".pkl")
+_UNSUPPORTED = (".xls", ".ods", ".pdf", ".pkl")
 
 
 def open_table(source: Any, options: ReadOptions) -> Table:
@@ -60,6 +61,8 @@ def open_table(source: Any, options: ReadOptions) -> Table:
     source = collected(source)
     if is_pandas(source) or isinstance(narwhals.from_native(source, pass_through=True), narwhals.DataFrame):
         return FrameTable(source)
+    if is_sparse(source):
+        raise TypeError("A sparse matrix has no columns to describe. Pass it to xkmeans.kmeans.")
     if isinstance(source, list) or (compat.is_array_api_obj(source) and not compat.is_dask_array(source)):
         return ArrayTable(to_host(source))
     raise TypeError(
@@ -98,6 +101,10 @@ def _open_file(path: Path, options: ReadOptions) -> Table:
         return FeatherTable(path)
     if format_suffix(path) in _JSON:
         return JsonTable(path, options)
+    if suffix == ".npz":
+        raise ValueError(
+            f"{path} is no table. For a sparse matrix, pass scipy.sparse.load_npz(path) to xkmeans.kmeans."
+        )
     if suffix in _UNSUPPORTED:
         raise ValueError(f"{suffix} files cannot be read. Save the table as CSV, xlsx, Parquet, Feather, JSON or npy.")
     return TextTable(path, options)

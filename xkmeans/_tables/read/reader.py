@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xkmeans._core.option_names import option, option_set_to
+from xkmeans._core.vector_columns import as_vectors, is_vector_type
 from xkmeans._tables.read import arrow
-from xkmeans._tables.read.column import Column
+from xkmeans._tables.read.column import Column, Coordinate
 from xkmeans._tables.read.kinds import judge_text, judge_typed
 from xkmeans._tables.read.levels import TRUTH_VALUES, level_key, read_codes
 from xkmeans._tables.read.notation import Evidence, Notation, decimal_mark
 from xkmeans._tables.read.options import ReadOptions
 from xkmeans._tables.read.table import Batch, Table, row_count
+from xkmeans._tables.read.transpose import transposed
 
 _JUDGED_CELLS = 1000  # decide a column's kind; they are examined one by one in Python
 _QUOTED_CHARACTERS = 40  # of a bad cell: enough to recognise it
@@ -58,8 +60,14 @@ class BlockReader:
         """The block of a batch, whose first row is number `start` of the table."""
         self._learn_from(batch)
         block = np.empty((len(self.columns), row_count(batch)))
+        vectors: dict[int, np.ndarray] = {}
         for column, values in zip(self.columns, block, strict=True):
             cells = batch[column.position]
+            if column.coordinate:
+                if column.position not in vectors:
+                    vectors[column.position] = self._read_vectors(column.coordinate, cells, start)
+                values[:] = vectors[column.position][column.coordinate.place]
+                continue
             with column.left_out_on_error():
                 if column.kind == "number":
                     values[:] = self._read_numbers(column, cells, start)
@@ -74,7 +82,7 @@ class BlockReader:
         with_marks = []
         for column in self.columns:
             cells = batch[column.position]
-            is_settled = column.drop_reason or column.kind == "category" or column.decimal_settled
+            is_settled = column.drop_reason or column.kind == "category" or column.decimal_settled or column.coordinate
             if is_settled or cells.null_count == len(cells):
                 continue
             if not arrow.is_text(cells.type):
@@ -162,6 +170,18 @@ class BlockReader:
             row = int(strays[0] if len(strays) else np.isinf(values).argmax())
             raise ValueError(_about_stray(column, self.table.row_name(start + row), cells[row].as_py()))
         return values
+
+    def _read_vectors(self, coordinate: Coordinate, cells: pa.Array, start: int) -> np.ndarray:
+        """Coordinates by rows."""
+        what = f"Column {coordinate.vector!r}"
+        if not is_vector_type(cells.type):
+            raise ValueError(
+                f"{what} must hold vectors of {coordinate.width:,} numbers, but it is of type {cells.type}."
+            )
+        vectors = as_vectors(cells, what, lambda row: self.table.row_name(start + row), coordinate.width)
+        for row in np.flatnonzero(np.isinf(vectors).any(axis=1))[:1].tolist():
+            raise ValueError(f"{what} has an infinite number in {self.table.row_name(start + row)}.")
+        return transposed(vectors)
 
     def _check_one_scale(self, column: Column, text: pa.Array, values: np.ndarray, start: int) -> None:
         """Beside 40%, a bare 35 is 35%. A bare 0.35 may be that, or 0.35%."""

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from xkmeans._core.guest import cached_property
 from xkmeans._core.streams import prefetched, rechunked
+from xkmeans._core.vector_columns import FIRST_ROWS, is_vector_type, usual_length
 from xkmeans._tables.read.names import distinct_names
 
 Batch = list[pa.Array]  # some rows: one array for each column
@@ -19,6 +21,15 @@ _MOST_COLUMNS = 20_000  # Each is examined and described in Python, which wider 
 _BATCH_CELLS = 1 << 21
 _LEAST_BATCH_ROWS = 1 << 8
 _MOST_BATCH_ROWS = 1 << 14
+_LEAST_ALIKE = 0.75  # of the first lists. Lists that vary more, such as the items of orders, are no vectors.
+
+
+class VectorShape(NamedTuple):
+    """What the first cells of a column of lists of numbers show."""
+
+    width: int
+    is_regular: bool
+    single_precision: bool
 
 
 class Table(ABC):
@@ -42,6 +53,22 @@ class Table(ABC):
     def pieces(self) -> Iterator[Batch]:
         """The rows in order, in batches of any size."""
 
+    def first_cells(self) -> Batch:
+        """Some of the first rows, if a column's type may be a list."""
+        return []
+
+    @cached_property
+    def vectors(self) -> dict[int, VectorShape]:
+        """The columns of lists of numbers, by position."""
+        shapes = {}
+        for position, cells in enumerate(self.first_cells()):
+            if is_vector_type(cells.type):
+                width, share = usual_length(cells[:FIRST_ROWS])
+                check_width(width)
+                is_single = cells.type.value_type in (pa.float32(), pa.float16())
+                shapes[position] = VectorShape(width, width > 1 and share >= _LEAST_ALIKE, is_single)
+        return shapes
+
     def as_column(self, values: np.ndarray, name: str) -> Any:
         """One value a row, in the kind of container that goes with the table."""
         return values
@@ -63,7 +90,8 @@ class Table(ABC):
     @property
     def batch_rows(self) -> int:
         """The rows in a batch. It depends on the width alone, so sums round alike in any format and memory budget."""
-        rows = _BATCH_CELLS >> self.width.bit_length()
+        width = self.width + sum(each.width for each in self.vectors.values() if each.is_regular)
+        rows = _BATCH_CELLS >> width.bit_length()
         return max(_LEAST_BATCH_ROWS, min(_MOST_BATCH_ROWS, rows))
 
     def batches(self) -> Generator[Batch, None, None]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from xkmeans._core.changes import FileStamps
 from xkmeans._core.device import slices
 from xkmeans._core.inputs import check_shape
+from xkmeans._core.vector_columns import FIRST_ROWS, is_vector_type, vector_cells
 from xkmeans._data.mapped import MappedFile
 from xkmeans._tables.read import arrow
 from xkmeans._tables.read.table import Batch, Table
@@ -43,6 +44,9 @@ class FrameTable(Table):
         table = pa.Table.from_arrays(self._columns, self.names)
         return (batch.columns for batch in table.to_batches())
 
+    def first_cells(self) -> Batch:
+        return self._columns
+
     def as_column(self, values: np.ndarray, name: str) -> Any:
         import narwhals
 
@@ -60,6 +64,8 @@ class FrameTable(Table):
 
 def _from_pandas(column: Any) -> Any:
     """A pandas column in Arrow. Mixed objects, and the intervals of `cut`, become text as pandas prints them."""
+    if (vectors := vector_cells(column)) is not None:
+        return vectors
     with suppress(pa.ArrowException, TypeError, OverflowError):
         cells = pa.array(column, from_pandas=True)
         if not (pa.types.is_dictionary(cells.type) and isinstance(cells.type.value_type, pa.BaseExtensionType)):
@@ -119,6 +125,10 @@ class ParquetFileTable(Table):
     def pieces(self) -> Iterator[Batch]:
         return (batch.columns for batch in self._parquet.batches(self.batch_rows))
 
+    def first_cells(self) -> Batch:
+        has_lists = any(map(is_vector_type, self._parquet.schema.types))
+        return _first_of(batch.columns for batch in self._parquet.batches(FIRST_ROWS)) if has_lists else []
+
 
 class FeatherTable(Table):
     """A Feather or Arrow file, read one of its own batches at a time."""
@@ -133,6 +143,10 @@ class FeatherTable(Table):
         self.width = len(schema)
         self.index_names = index_columns(schema)
         self.metadata = schema.metadata
+        self._has_lists = any(map(is_vector_type, schema.types))
+
+    def first_cells(self) -> Batch:
+        return _first_of(self.pieces()) if self._has_lists else []
 
     def pieces(self) -> Iterator[Batch]:
         with pa.OSFile(str(self._path)) as file:
@@ -146,3 +160,7 @@ class FeatherTable(Table):
                 raise ValueError(f"{self._path} is damaged: {error}") from error
             finally:
                 self._stamps.check()
+
+
+def _first_of(batches: Iterator[Batch]) -> Batch:
+    return next((batch for batch in batches if len(batch[0])), [])

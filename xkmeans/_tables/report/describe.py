@@ -59,6 +59,10 @@ def describe(
         start += len(labels)
         if some_skipped:
             all_labels[block.indices] = labels
+        if fit.skipped:
+            block, labels = _without_blank(block, labels)
+            if not len(labels):
+                continue
         encoded = encoder.encode(block.values, fit.metric)
         costs = remoteness(encoded, fit, labels)
         statistics.add(block, labels)
@@ -74,9 +78,16 @@ def describe(
         centers[:k] = np.where(np.isnan(centers[:k]), np.nan, own)
     effects = statistics.effects(centers)
     effects[:, logs.indices] = logs.effects()
-    profiles = profiles_of(statistics, [*fit.sizes.tolist(), start], centers, effects)
+    profiles = profiles_of(statistics, [*fit.sizes.tolist(), start - fit.skipped], centers, effects)
     for cluster in np.flatnonzero(fit.sizes).tolist():
         cells = {each.name: cell_of(each, value) for each, value in zip(features, typical.values[cluster], strict=True)}
         key = scan.table.row_key(int(typical.indices[cluster]))
         profiles[cluster] = replace(profiles[cluster], typical_row=key, typical=cells)
     return Description(profiles, sampler.sample(), all_labels, members.by_cluster())
+
+
+def _without_blank(block: ClusteredBlock, labels: np.ndarray) -> tuple[ClusteredBlock, np.ndarray]:
+    """Leave out the rows that have no direction under cosine."""
+    kept = labels >= 0
+    weights = None if block.weights is None else block.weights[kept]
+    return ClusteredBlock(block.indices[kept], block.values[:, kept], weights), labels[kept]

@@ -67,7 +67,7 @@ def fields_of(fitted: Fitted, choice: Choice | None, options: dict[str, Any], fi
         "labels": table.as_column(labels, "cluster"),
         "dropped": scan.dropped,
         "filled": gaps if encoder.missing in ("ignore", "median") else {},
-        "skipped": scan.n - measures.n_rows,
+        "skipped": scan.n - measures.n_rows + fit.skipped,
         "wild": {name: [table.row_key(row) for row in each.rows] for name, each in measures.wild.items()},
         "name_column": column,
         "warnings": tuple(warnings),

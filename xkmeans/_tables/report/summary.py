@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -80,8 +81,15 @@ def segment_rows(findings: Findings) -> list[list[str]]:
 def facts(findings: Findings) -> Iterator[tuple[str, str]]:
     """What was used, missing and left out, and how the fit went: a heading and a sentence each."""
     encoder = findings.encoder
-    if numbers := [each.name for each in encoder.features if not each.levels and not each.log_unit]:
+    if numbers := [each.name for each in encoder.features if not (each.levels or each.log_unit or each.vector)]:
         yield "Numbers", f"{_listed(numbers)} ({_SCALE_WORDINGS[encoder.scale]})"
+    if widths := Counter(each.vector for each in encoder.features if each.vector):
+        scaling = (
+            "each scaled as a whole"
+            if any(each.vector and each.spread != 1 for each in encoder.features)
+            else "unscaled"
+        )
+        yield "Vectors", f"{_listed([f'{name} ({width:,} numbers)' for name, width in widths.items()])}, {scaling}"
     if amounts := [each.name for each in encoder.features if each.log_unit]:
         yield "Log scale", f"{_listed(amounts)} (skewed amounts: logarithms, standardised)"
     categories = [each for each in encoder.features if each.levels and not each.is_flag]
@@ -116,6 +124,8 @@ def _about_gaps(findings: Findings) -> Iterator[tuple[str, str]]:
         yield "Filled", _listed([_about_filling(*each) for each in gaps])
     if findings.skipped:
         why = "no cell to compare" if is_ignored else "missing cells"
+        if findings.clustering.metric.unit_rows:
+            why += " or no direction"
         yield "Skipped", f"{counted(findings.skipped, 'row')} with {why}, labelled -1"
 
 
@@ -153,7 +163,10 @@ def _center_lines(findings: Findings, width: int) -> list[str]:
     """The centres, with a column for each cluster, in as many tables as the width calls for."""
     if findings.k > _MOST_CENTERS:
         return ["The centres of so many clusters are in --json, the report and .profile.", ""]
-    used, others = findings.encoder.features[:_MOST_CENTER_COLUMNS], findings.described[:_MOST_CENTER_COLUMNS]
+    used = [feature for feature in findings.encoder.features if not feature.vector][:_MOST_CENTER_COLUMNS]
+    others = findings.described[:_MOST_CENTER_COLUMNS]
+    if not used and not others:
+        return []
 
     def column(head: str, cell: Callable[[Feature], str], subhead: str = "") -> list[str]:
         return [head, *map(cell, used), *([subhead, *map(cell, others)] if others else [])]
