@@ -161,8 +161,8 @@ def _measured_update(partition: Partition, limits: Limits, noise: float) -> _Upd
     centers, saved = best_centers(partition)
     centers = partition.rounded(centers)
     positions = partition.positions_of(centers)
-    differences = positions - partition.positions
-    squares = differences * differences
+    squares = positions - partition.positions
+    squares *= squares  # in place, as the centres of sparse rows can take hundreds of megabytes
 
     def exact_sum(terms: Array) -> float:
         return float(Total.of(xp.reshape(terms, (-1,)), partition.device))
@@ -175,7 +175,8 @@ def _measured_update(partition: Partition, limits: Limits, noise: float) -> _Upd
         return _Update(centers, shift, max(saved, 0.0))
     if not metric.has_mean_centers:
         return _Update(centers, shift, partition.cost() - passes.total_cost(partition.states, positions))
-    gains = squares * shift_weights(partition.sums, partition.centers, metric)
+    gains = squares
+    gains *= shift_weights(partition.sums, partition.centers, metric)
     gain = float(xp.sum(gains))
     if _is_close(gain, limits.gain) or _is_close(gain, noise):
         gain = exact_sum(gains)

@@ -197,12 +197,18 @@ class Partition(Clusters):
 
 
 def lexicographic_order(values: np.ndarray) -> np.ndarray:
-    """Of the rows of a matrix. As keys, their bytes sort in one go: big-endian, and with the sign's effect undone."""
-    if values.shape[1] > _LEADING_COLUMNS:
-        leading = values[:, : values.shape[1] // 4]
-        order = lexicographic_order(leading)
-        if (leading[order[1:]] != leading[order[:-1]]).any(axis=1).all():
+    """Of the rows of a matrix."""
+    width = _LEADING_COLUMNS
+    while width < values.shape[1]:
+        order = _order_by_bytes(values[:, :width])
+        if np.diff(values[order, :width], axis=0).any(axis=1).all():
             return order
+        width *= 8
+    return _order_by_bytes(values)
+
+
+def _order_by_bytes(values: np.ndarray) -> np.ndarray:
+    """As keys, the rows' bytes sort in one go: big-endian, and with the sign's effect undone."""
     bits = (values + 0.0).view(np.int64)
     keys = (bits ^ (bits >> 63 | np.int64(-1 << 63))).astype(">i8", order="C")
     return keys.view(f"V{keys.itemsize * keys.shape[1]}")[:, 0].argsort(kind="stable")

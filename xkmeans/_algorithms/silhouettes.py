@@ -12,6 +12,7 @@ from xkmeans._kernels.records import Query
 
 _CELLS_AT_ONCE = 1 << 20  # in a batch of rows by clusters, and in a batch of the rows that they are compared with
 _LEAST_SCORED, _LEAST_OTHERS = 64, 1024  # rows in those two batches. Fewer would not repay a call.
+_SPARSE_BATCHES = 4  # A batch of sparse rows is this many times larger, as each takes a pass over all cells.
 
 
 def silhouettes(
@@ -22,7 +23,7 @@ def silhouettes(
     cluster_weights = np.bincount(labels, weights)
     order = np.argsort(labels, kind="stable")
     found = []
-    width = rows.n if rows.is_sparse else max(len(cluster_weights), rows.d)
+    width = rows.n // _SPARSE_BATCHES + 1 if rows.is_sparse else max(len(cluster_weights), rows.d)
     for batch in slices(len(which), max(_LEAST_SCORED, _CELLS_AT_ONCE // width)):
         scored = which[batch]
         if rows.is_sparse:

@@ -20,6 +20,7 @@ from xkmeans._algorithms.partition import Partition
 from xkmeans._algorithms.passes import nearest_labels
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.scouting import FIRST_KS, scout
+from xkmeans._algorithms.seeding import working_sample
 from xkmeans._algorithms.silhouettes import silhouettes
 from xkmeans._algorithms.stability import rows_to_resample
 from xkmeans._api.fitting import result_of, warn_of
@@ -104,8 +105,10 @@ class _Judge:
 
     def __init__(self, context: FitContext) -> None:
         self.sample = context.sample.rows
-        self.weights = weights_of(self.sample)
         self.sampled = context.rows.n > _EXACT_UP_TO
+        if self.sampled and self.sample.is_sparse:  # Such a sample is far larger than silhouettes need.
+            self.sample = working_sample(self.sample, FIRST_KS, context.rng, size=2 * _SCORED_ROWS).rows
+        self.weights = weights_of(self.sample)
         self.scored, self.shares = np.arange(self.sample.n), self.weights
         if self.sampled:  # One draw from each of that many equal stretches of the running weight.
             running = np.cumsum(self.weights)

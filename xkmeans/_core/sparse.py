@@ -113,7 +113,7 @@ def runs_of(array: Csr, rows: slice | np.ndarray) -> CellRuns:
 def slabs_by_length(lengths: np.ndarray, cells: int = SLAB_CELLS) -> Iterator[slice]:
     """Cut rows of these lengths into runs of about that many cells."""
     running = np.cumsum(lengths + 1)
-    cuts = running.searchsorted(np.arange(cells, running[-1], cells)) if len(running) else []
+    cuts: list[int] = running.searchsorted(np.arange(cells, running[-1], cells)).tolist() if len(running) else []
     return (slice(*pair) for pair in pairwise(np.unique([0, *cuts, len(running)]).tolist()))
 
 

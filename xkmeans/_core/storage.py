@@ -1,6 +1,6 @@
 """The dtypes that kernels read in place."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,20 +40,20 @@ UINT8 = StorageType("uint8", 8, gives_float32=False)
 STORAGE_TYPES = {each.name: each for each in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8)}
 
 
-@cache
-def _name_of(_: type, dtype: Any) -> str:
-    """Libraries print their own name first. The dtype's class is in the key, as some refuse to compare with others."""
+@lru_cache(typed=True)  # Some libraries' dtypes refuse to be compared with others'.
+def _name_of(dtype: Any) -> str:
+    """Libraries print their own name first."""
     return str(dtype).rpartition(".")[2]
 
 
 def is_stored_as_is(array: Any) -> bool:
-    return _name_of(type(array.dtype), array.dtype) in STORAGE_TYPES
+    return _name_of(array.dtype) in STORAGE_TYPES
 
 
 def storage_of(array: Any) -> StorageType:
     """Of an array of any library, which `is_stored_as_is`."""
-    return STORAGE_TYPES[_name_of(type(array.dtype), array.dtype)]
+    return STORAGE_TYPES[_name_of(array.dtype)]
 
 
 def is_bfloat16(array: Any) -> bool:
-    return _name_of(type(array.dtype), array.dtype) == BFLOAT16.name
+    return _name_of(array.dtype) == BFLOAT16.name

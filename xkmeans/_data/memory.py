@@ -71,7 +71,7 @@ class SampledRows(MemoryRows):
     """Values that stand in for `rows`, placed for comparing with `k` centres. They serve while `rows` is open."""
 
     def __init__(self, rows: Rows, values: Array, weights: Array | None, k: int) -> None:
-        if is_sparse(values) and is_nearly_dense(*values.shape, values.nnz):
+        if is_sparse(values) and is_nearly_dense(values.shape[0], values.shape[1], values.nnz):
             values = values.toarray()
         if is_sparse(values):
             device, kernels = HOST, rows.kernels

@@ -23,9 +23,12 @@ from xkmeans._kernels.sketch import RowFacts, Sketch, SketchCenters, Transfers, 
 class Kernels(Protocol):
     """The hot operations, for one metric."""
 
-    name: str
     metric: Metric
     centers_device: Device  # where centres and their sums are cheapest to keep and to update
+
+    @property
+    def name(self) -> str:
+        """Of the kernel set that ran last."""
 
     def extent(self, block: Block) -> Extent:
         """The range of the block's cells. This is the one operation that takes a block which is not yet surveyed."""

@@ -6,6 +6,8 @@ Triton kernels fuse the same step, and must give its bits. `_algorithms/lloyd.py
 
 import math
 
+import numpy as np
+
 from xkmeans._core.blocks import Block
 from xkmeans._core.device import Array, device_of, length, to_host
 from xkmeans._core.metrics import Metric, inverse_lengths
@@ -41,6 +43,8 @@ def means(sums: ClusterSums, centers: Array) -> Array:
     xp = device_of(sums.table).xp
     weights = sums.column_weights()
     is_occupied = weights > 0
+    if isinstance(weights, np.ndarray) and is_occupied.all():  # On a GPU, asking would take longer than it saves.
+        return sums.row_sums() / weights
     return xp.where(is_occupied, sums.row_sums() / xp.where(is_occupied, weights, xp.ones_like(weights)), centers)
 
 

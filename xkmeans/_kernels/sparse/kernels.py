@@ -22,7 +22,7 @@ from xkmeans._kernels.sparse.moves import add_rows
 
 _SCORES_AT_ONCE, _MOST_ROWS = 1 << 18, 4096  # in a slab, whose scores and cells should both stay in the cache
 _LEAST_ROWS = 64
-_MOST_TABLE_CELLS = 1 << 22  # when the centres are the rows of a second table
+_MOST_TABLE_CELLS = 1 << 23  # when the centres are the rows of a second table
 
 
 def _kappa(d: int) -> float:
