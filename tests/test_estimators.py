@@ -26,7 +26,8 @@ def make(name, k=4, **options):
 
 
 def expected_failures(estimator):
-    return {"check_sample_weight_equivalence_on_dense_data": "repeating a row changes the random draws, as in sklearn"}
+    checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    return dict.fromkeys(checks, "repeating a row changes the random draws, as in sklearn")
 
 
 def with_sklearn_checks(*estimators):

@@ -197,8 +197,8 @@ def test_the_public_names():
     assert set(xkmeans.__all__) == {
         "Choice", "Clustering", "ConvergenceWarning", "KMeans", "MiniBatchKMeans", "Source", "TableClustering",
         "backends", "calinski_harabasz_score", "center_silhouette_score", "choose_k", "cluster_table",
-        "davies_bouldin_score", "kmeans", "kmeans_plusplus", "load", "pairwise_distances", "silhouette_samples",
-        "silhouette_score", "stability",
+        "davies_bouldin_score", "k_means", "kmeans", "kmeans_plusplus", "load", "pairwise_distances",
+        "silhouette_samples", "silhouette_score", "stability",
     }  # fmt: skip
 
 

@@ -289,7 +289,7 @@ def test_until_its_kernels_are_compiled_a_gpu_runs_the_portable_ones_and_orders_
     monkeypatch.setattr(card, "has_compiled", lambda variant: False)
     first = fit()
     assert (first.kernels, card.verdicts) == ("portable", {})
-    assert set(orders) == {card.name_of(Variant.of(True, 2.0, 3, False))}
+    assert set(orders) == {card.name_of(Variant.of("float32", 2.0, 3, False))}
 
     monkeypatch.setattr(card, "has_compiled", lambda variant: next(looks) > 3)  # in the middle of the fit
     second = fit()
@@ -305,7 +305,7 @@ def test_the_compiler_makes_every_kernel_that_a_trial_runs(card, monkeypatch, p,
         launched.add(repr(_key(kernel, arguments, list(_passed(kernel, arguments)))))
         return bind(kernel, programs, device, arguments)
 
-    launched, compiled, bind, variant = set(), set(), card.bind, Variant.of(True, p, d, d == 16)
+    launched, compiled, bind, variant = set(), set(), card.bind, Variant.of("float32", p, d, d == 16)
     monkeypatch.setattr(card, "bind", noted)
     assert trial.verdict(card, cuda.cupy_device(), Metric.named("minkowski", p), variant) is None
     monkeypatch.setattr(

@@ -98,3 +98,9 @@ def test_the_triton_kernels(name, d):
         fit = xkmeans.kmeans(device.put_cells(X), 5, kernels="tuned", **options)
         assert fit.kernels == "triton"
         assert_as_widened(fit, X, 5, **options)
+
+
+def test_a_table_of_bfloat16():
+    X = table("bfloat16", 200, 4)
+    fit, wanted = (xkmeans.cluster_table(each, 3, random_state=0) for each in (X, X.astype(np.float32)))
+    np.testing.assert_array_equal(fit.labels, wanted.labels)

@@ -23,6 +23,7 @@ def test_scikit_learns_own_class_predicts_alike(kind):
     assert type(theirs) is cluster.KMeans
     np.testing.assert_array_equal(theirs.predict(frame), ours.labels_)
     np.testing.assert_allclose(theirs.transform(frame), ours.transform(frame), rtol=1e-3)
+    assert type(ours.set_output(transform="pandas").to_sklearn().transform(frame)) is pd.DataFrame
     assert len(theirs.get_feature_names_out()) == 3
     np.testing.assert_array_equal(clone(theirs).fit(frame).labels_, ours.labels_)
 

@@ -297,3 +297,19 @@ def test_the_command_line(tmp_path, capsys):
     assert main(["fit", matrix, "--columns", "a"]) == 2
     assert main(["fit", model]) == 1
     assert "not written by scipy.sparse.save_npz" in capsys.readouterr().err
+
+
+def test_a_picture_shows_the_topics_apart():
+    from xkmeans.plots._plane import place_in_plane
+
+    fit = xkmeans.kmeans(X, 6, random_state=0)
+    plane = place_in_plane(X, fit.labels, fit.centers)
+    means = [plane.points[plane.labels == label].mean(0) for label in range(6)]
+    np.testing.assert_allclose(means, plane.centers, atol=1e-9)
+    assert sorted(place_in_plane(X, fit.labels, None, [7, 2]).points[:, 0]) == sorted(DENSE[:, 7])
+
+
+@pytest.mark.slow
+def test_the_sparse_arrays_of_jax_are_refused_at_once():
+    with pytest.raises(TypeError, match="Convert it to SciPy's CSR"):
+        xkmeans.kmeans(pytest.importorskip("jax.experimental.sparse").BCOO.fromdense(np.eye(3, dtype="f4")), 2)

@@ -112,3 +112,15 @@ def test_the_command_line(tmp_path):
     written = pq.read_table(out)
     assert written["emb"].combine_chunks().to_pylist() == LISTS.to_pylist()
     np.testing.assert_array_equal(written["cluster"], WANTED.labels)
+
+
+def test_a_column_named_as_a_coordinate_is_refused():
+    frame = pd.DataFrame({"emb": list(X), "emb[0]": X[:, 0]})
+    for fit in (xkmeans.kmeans, xkmeans.cluster_table):
+        with pytest.raises(ValueError, match="has the name of a coordinate of 'emb'"):
+            fit(frame, 3)
+
+
+def test_an_arrow_tensor():
+    fit = xkmeans.kmeans(pa.table({"emb": pa.FixedShapeTensorArray.from_numpy_ndarray(X)}), 3, random_state=0)
+    np.testing.assert_array_equal(fit.labels, WANTED.labels)

@@ -18,7 +18,7 @@ from xkmeans._data.rows import Rows
 _SHARP = 1.8  # how many times steeper the curve must be before a bend than after it
 _FLAT = 0.02  # added to the slope after, so that noise in a flat tail makes no bend
 _NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER = 1000, 20  # enough that noise's clusters are not single rows
-_NOISE_TABLES = 4  # The mean of these strays half as far as one.
+_LEAST_TABLES, _MOST_TABLES = 4, 16  # of noise. Small ones stray further, and cost less, so there are more of them.
 _NOISE_ITERATIONS = 30  # Noise gains little after these, though its descents go on for long.
 _NOISE_EFFORT = 0.1  # Without a search, many clusters would fit noise worse than any table.
 # Over the root of the rows, how far the log of a share must fall below that of noise: about three of its standard
@@ -49,8 +49,8 @@ def beats_noise(table: Rows, sample: MemoryRows, k: int, remaining: float, rng: 
     This is the gap statistic at one k. The noise has the means and variances of the table's sample.
     """
     n = min(sample.n, max(_NOISE_ROWS, _NOISE_ROWS_PER_CLUSTER * k))
-    shares = []
-    for noise in islice((_shuffled_cells if sample.is_sparse else _uniform_noise)(sample, n, rng), _NOISE_TABLES):
+    shares, tables = [], int(np.clip(_LEAST_TABLES * _NOISE_ROWS // n, _LEAST_TABLES, _MOST_TABLES))
+    for noise in islice((_shuffled_cells if sample.is_sparse else _uniform_noise)(sample, n, rng), tables):
         rows = SampledRows(table, noise.astype(np.float32 if sample.block.fits_float32 else np.float64), None, k)
         context = FitContext(rows, Options(k, refine=_NOISE_EFFORT, max_iter=_NOISE_ITERATIONS), rng)
         shares.append(fit(context, k).cost / (fit(context, 1).cost or 1))

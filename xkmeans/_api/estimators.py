@@ -107,7 +107,9 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre."""
         distances = result.transform(self._checked(X), self._centers, self._metric, self._engine)
-        return np.asarray(to_host(distances)) if self._gives_frames else distances
+        if (self._chosen_output or get_config()["transform_output"]) == "default":
+            return distances
+        return np.asarray(to_host(distances))  # scikit-learn can make a frame only of a NumPy array.
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of X at the centres, negated so that higher is better."""
@@ -132,13 +134,12 @@ class _KMeansBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         for name in ("inertia_", "n_iter_", "feature_names_in_"):
             if hasattr(self, name):
                 setattr(theirs, name, getattr(self, name))
-        return theirs
+        return theirs.set_output(transform=self._chosen_output)
 
     @property
-    def _gives_frames(self) -> bool:
-        """Whether `set_output` has asked for them. scikit-learn can make one only of a NumPy array."""
-        chosen = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
-        return bool(chosen != "default")
+    def _chosen_output(self) -> str | None:
+        """What `set_output` has asked for, if anything."""
+        return getattr(self, "_sklearn_output_config", {}).get("transform")
 
     @property
     def _centers(self) -> Array:

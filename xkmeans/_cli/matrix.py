@@ -40,11 +40,16 @@ def fit(arguments: Namespace, options: dict[str, Any]) -> None:
         earlier = _load_model(arguments.earlier)
         metric = {"metric": earlier.metric.name, "center": earlier.metric.center}
         options, k = metric | options | {"init": earlier}, len(earlier.centers) if k == "auto" else k
+        if earlier.centers.shape != (k, X.shape[1]):
+            had, wanted = (
+                f"{rows:,} clusters of {d:,} columns" for rows, d in (earlier.centers.shape, (k, X.shape[1]))
+            )
+            raise ValueError(f"The model of --from has {had}, and cannot start {wanted}.")
     choice = choose_k(X, arguments.max_k and range(1, arguments.max_k + 1), **options) if k == "auto" else None
     result = choice.best if choice else kmeans(X, k, **options)
     if arguments.save:
         result.save(arguments.save)
-    notes = list(choice.notes) if choice else []
+    notes = [f"k={choice.k} was chosen, of 1 to {choice.scores[-1].k}.", *choice.notes] if choice else []
     record = {name: getattr(result, name) for name in ("inertia", "backend", "kernels", "n_iter", "stop_reason")}
     about = f"{result.metric.name} inertia {format_number(result.inertia)} ({result.stop_reason})"
     lines = [headed("Fit", about), *(headed("Note", note) for note in notes)]

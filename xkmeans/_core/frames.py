@@ -42,7 +42,7 @@ def from_frame(frame: Any, name: str, wanted: Columns | None) -> tuple[np.ndarra
     for column in needed:
         if column in vectors:
             parts.append(as_vectors(vectors[column], f"Column {column!r} of {name}", "row {}".format))
-            names += coordinate_names(column, parts[-1].shape[1])
+            names += coordinate_names(column, parts[-1].shape[1], present)
         else:
             parts.append(_from_numbers(frame, name, (column,))[0])
             names.append(column)

@@ -92,6 +92,7 @@ def has_vectors(X: Any) -> bool:
 
 def as_points(points: Any, name: str, columns: Columns | None = None) -> Array:
     """Centres, of dense or sparse rows, as a dense array of floats."""
+    points = points.compute() if is_sparse(getattr(points, "_meta", None)) else points  # a Dask array of sparse chunks
     values = as_matrix(points, name, columns, MOST_SPARSE_COLUMNS).floats
     return values.toarray() if is_sparse(values) else values
 
@@ -163,6 +164,10 @@ def _from_host(values: Any, name: str) -> np.ndarray:
             _refuse_first_non_number(array, name)
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16 and its like, from ml_dtypes
         return array if name == "X" and is_stored_as_is(array) else array.astype(np.float32)
+    if array.dtype == np.dtype("V2"):
+        raise ValueError(
+            f"{name} has cells of two bytes and no type. If they were saved as bfloat16, view them as that."
+        )
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}.")
     if array.dtype.isnative and array.flags.aligned:

@@ -22,8 +22,8 @@ _FEW_CELLS = 1 << 18  # So many take no memory to speak of.
 
 
 def is_sparse(X: Any) -> bool:
-    """Whether X is a sparse matrix of SciPy, CuPy, PyTorch or the like."""
-    return hasattr(type(X), "nnz") or (_is_tensor(X) and "sparse" in str(X.layout))
+    """Whether X is a sparse matrix of SciPy, CuPy, PyTorch, JAX or the like."""
+    return hasattr(type(X), "nnz") or hasattr(type(X), "nse") or (_is_tensor(X) and "sparse" in str(X.layout))
 
 
 def _is_tensor(X: Any) -> bool:
@@ -38,6 +38,8 @@ def as_csr(X: Any, name: str) -> tuple[Csr, Device]:
     """A sparse matrix, and the device that it was on. Sorted CSR of floats in main memory is not copied."""
     from scipy.sparse import csr_array
 
+    if not (X.dense_dim() == 0 if _is_tensor(X) else hasattr(X, "tocsr")):
+        raise TypeError(f"{name} is a kind of sparse matrix that cannot be read. Convert it to SciPy's CSR first.")
     if _is_tensor(X):
         X = X.detach().to_sparse_coo().to_sparse_csr() if "csr" not in str(X.layout) else X.detach()
         parts = X.values(), X.col_indices(), X.crow_indices()

@@ -14,8 +14,12 @@ FIRST_ROWS = 256  # of a table that is read in batches: their vectors show how l
 _COORDINATE = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)
 
 
-def coordinate_names(column: Hashable, width: int) -> list[str]:
-    return [f"{column}[{place}]" for place in range(width)]
+def coordinate_names(column: Hashable, width: int, present: Iterable[Hashable]) -> list[str]:
+    """None may be among the names that are `present` in the table."""
+    names = [f"{column}[{place}]" for place in range(width)]
+    if taken := sorted(set(names).intersection(present)):
+        raise ValueError(f"The column {taken[0]!r} has the name of a coordinate of {column!r}. Rename one of them.")
+    return names
 
 
 def coordinate_of(name: Hashable) -> tuple[str, int] | None:
@@ -51,6 +55,8 @@ def vector_cells(column: Any) -> Any | None:
     elif library in ("pandas", "numpy") and column.ndim == 1 and column.dtype.kind == "O":
         column = _from_objects(column)
     is_arrow = "pyarrow" in sys.modules and isinstance(getattr(column, "type", None), sys.modules["pyarrow"].DataType)
+    if is_arrow and getattr(column.type, "extension_name", "") == "arrow.fixed_shape_tensor":
+        column = column.cast(column.type.storage_type)
     return column if is_arrow and is_vector_type(column.type) else None
 
 

@@ -63,7 +63,8 @@ def open_in_memory(
     name: str = "X",
 ) -> MemoryRows:
     if is_dask(X) or (is_streamed(X) and not isinstance(X, np.ndarray)):
-        raise TypeError(f"{name} must be an array or a frame in memory here, got a {type(X).__name__}. Load it first.")
+        kind = "Dask collection" if is_dask(X) else type(X).__name__
+        raise TypeError(f"{name} must be an array or a frame in memory here, got a {kind}. Load it first.")
     matrix = as_matrix(X, name, columns)
     device = HOST if is_sparse(matrix.values) else engine.place(matrix.values, _work_on(matrix, comparisons))
     return _hold(matrix, device, metric, engine, comparisons, weights, X, name)
@@ -90,7 +91,7 @@ def as_source(X: Any, columns: Columns | None = None) -> Source:
         return open_npy(path)
     if path.suffix.lower() == ".npz":
         raise ValueError(f"A path as X must be .npy or Parquet. For {path}, pass scipy.sparse.load_npz(path).")
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".feather", ".json", ".jsonl"):
         raise ValueError(f"A path as X must be .npy or Parquet. For {path}, use xkmeans.cluster_table.")
     from xkmeans._data.parquet import ParquetSource
 

@@ -103,7 +103,8 @@ class ParquetSource(Source):
                 raise ValueError(f"{self._path} must hold real numbers, but column {name!r} is {kind}.")
         self._widths = self._vector_widths([name for name in self._names if is_vector_type(schema.field(name).type)])
         spread = (
-            coordinate_names(name, self._widths[name]) if name in self._widths else [name] for name in self._names
+            coordinate_names(name, self._widths[name], present) if name in self._widths else [name]
+            for name in self._names
         )
         self.columns = tuple(chain.from_iterable(spread))
         self.d = len(self.columns)

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from xkmeans._core.blocks import Block
 from xkmeans._core.device import device_of, to_host
-from xkmeans._core.inputs import as_matrix
+from xkmeans._core.inputs import as_matrix, as_points
+from xkmeans._core.sparse import is_sparse
 from xkmeans.plots._style import shortened
 
 _MOST_POINTS = 20_000  # More would not change the picture.
 _LEAST_POINTS_PER_CLUSTER = 20  # expected, so that a small cluster all but surely shows
+_MOST_SPARSE_COLUMNS = 500  # They are made dense, in 80 MB at most.
 _HEAVY_SHARE = 0.5  # of the largest weight in a component. A column with less adds under a quarter as much.
 _MOST_NAMED, _NAMED_CHARACTERS = 3, 42  # fit along an axis
 _SVD_TOLERANCE = 1e-2  # of the singular values; the eye would not see more exact components
@@ -38,25 +41,29 @@ def place_in_plane(
     if labels.shape != (n,):
         raise ValueError(f"labels must have one value for each of {n} rows, got shape {labels.shape}.")
     drawn = _sampled_rows(labels)
-    device = device_of(matrix.values)
-    points = to_host(device.xp.take(matrix.values, device.put(drawn), axis=0)).astype(np.float64)
-    labels = labels[drawn]
-    centers = _cluster_means(points, labels) if centers is None else to_host(as_matrix(centers, "centers").values)
-
     names = list(names if names is not None else matrix.columns or ())
-    axis_names = [str(name) for name in names] or [f"column {position}" for position in range(d)]
-    if columns is not None:
-        pair = _positions_of(columns, names, d)
-        points = points[:, pair]
-        centers = centers[:, pair]
-        axis_names = [axis_names[position] for position in pair]
-    elif d == 1:  # Spread the rows out, so that their density shows.
+    cells = Block.of(matrix.values, device_of(matrix.values)).cells.subset(drawn).on_host().array
+    kept = _widest_columns(cells) if columns is None else np.array(_positions_of(columns, names, d))
+    points = (cells[:, kept].toarray() if is_sparse(cells) else cells[:, kept]).astype(np.float64)
+    labels = labels[drawn]
+    centers = _cluster_means(points, labels) if centers is None else to_host(as_points(centers, "centers"))[:, kept]
+
+    axis_names = [str(names[position]) if names else f"column {position}" for position in kept.tolist()]
+    if len(kept) == 1:  # Spread the rows out, so that their density shows.
         points = np.column_stack([points, np.random.default_rng(0).uniform(-1, 1, len(points))])
         centers = np.column_stack([centers, np.zeros(len(centers))])
         axis_names.append("")
-    elif d > 2:
+    elif len(kept) > 2:
         points, centers, axis_names = _principal_components(points, centers, axis_names)
     return Plane(points, labels, centers, axis_names, n_rows or n)
+
+
+def _widest_columns(cells: Any) -> np.ndarray:
+    """All of dense rows. Of sparse ones, those that vary most."""
+    if not is_sparse(cells):
+        return np.arange(cells.shape[1])
+    variances = cells.power(2).mean(axis=0) - cells.mean(axis=0) ** 2
+    return np.sort(np.argsort(-variances, kind="stable")[:_MOST_SPARSE_COLUMNS])
 
 
 def _positions_of(columns: Sequence[Any], names: list[Any], d: int) -> list[int]:

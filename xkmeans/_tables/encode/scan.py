@@ -209,7 +209,7 @@ def _spread_out(column: Column, table: Table) -> list[Column]:
     shape = table.vectors.get(column.position)
     if not shape or column.drop_reason or column.kind or not (shape.is_regular or (column.requested and shape.width)):
         return [column]
-    return coordinates_of(column, shape.width, shape.single_precision)
+    return coordinates_of(column, shape.width, shape.single_precision, table.names)
 
 
 def _present(values: np.ndarray) -> np.ndarray:

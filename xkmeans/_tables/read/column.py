@@ -69,8 +69,8 @@ class Column:
             self.leave_out("unreadable")
 
 
-def coordinates_of(column: Column, width: int, single_precision: bool) -> list[Column]:
+def coordinates_of(column: Column, width: int, single_precision: bool, present: list[str]) -> list[Column]:
     """A record for each place in a column of vectors. No guess is made about any."""
     common = replace(column, kind="number", requested=True, as_is=True, single_precision=single_precision)
-    names = enumerate(coordinate_names(column.name, width))
+    names = enumerate(coordinate_names(column.name, width, present))
     return [replace(common, name=name, coordinate=Coordinate(column.name, place, width)) for place, name in names]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from xkmeans._core.changes import FileStamps
 from xkmeans._core.device import slices
 from xkmeans._core.inputs import check_shape
+from xkmeans._core.storage import is_bfloat16
 from xkmeans._core.vector_columns import FIRST_ROWS, is_vector_type, vector_cells
 from xkmeans._data.mapped import MappedFile
 from xkmeans._tables.read import arrow
@@ -79,7 +80,7 @@ class ArrayTable(Table):
     plain_matrix = True
 
     def __init__(self, values: np.ndarray) -> None:
-        if values.dtype.kind not in "biuf":
+        if values.dtype.kind not in "biuf" and not is_bfloat16(values):
             raise ValueError(f"An array must hold real numbers, got {values.dtype}.")
         self._values = values[:, None] if values.ndim == 1 else values
         check_shape(self._values.shape, "The array")
@@ -88,6 +89,8 @@ class ArrayTable(Table):
     def pieces(self) -> Iterator[Batch]:
         for part in slices(len(self._values), self.batch_rows):
             rows = self._rows(part)
+            if is_bfloat16(rows):  # Arrow has no such type.
+                rows = rows.astype(np.float32)
             if np.ma.isMaskedArray(rows):
                 rows = np.ma.filled(rows.astype(np.float64), np.nan)
             yield list(map(arrow.from_numpy, transposed(rows)))
