@@ -6,6 +6,7 @@ from sklearn.cluster import KMeans
 
 import xkmeans
 from oracle import blobs, host
+from xkmeans._algorithms.elbow import sharpest_bend
 
 
 def grid(side, rows, seed=0):
@@ -63,3 +64,10 @@ def test_stability_agrees_with_a_bootstrap_of_scikit_learn(xp):
 def test_stability_names_a_wrong_argument():
     with pytest.raises(TypeError, match="result of kmeans"):
         xkmeans.stability(grid(2, 5), np.zeros(20))
+
+
+def test_a_kink_among_clusters_of_a_few_rows_is_no_elbow():
+    costs = {k: 1000 / k**0.5 for k in (1, 2, 5, 10, 30, 68, 69)}
+    costs[70] = costs[69]
+    assert sharpest_bend(costs, n=351) is None
+    assert sharpest_bend(costs, n=35_100) == 69

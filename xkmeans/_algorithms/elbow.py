@@ -40,6 +40,7 @@ def sharpest_bend(costs: dict[int, float], n: int) -> int | None:
         return None
     slopes = -np.diff(np.log([costs[k] for k in ks])) / np.diff(np.log(ks))
     bends = slopes[:-1] / (np.maximum(slopes[1:], 0) + _FLAT)
+    bends[np.array(ks[1:-1]) > max(_FEW_CLUSTERS, n / _CLUMP_ROWS)] = 0  # There, the luck of each fit makes bends.
     return ks[1 + int(bends.argmax())] if bends.max() >= _SHARP else None
 
 
