@@ -16,9 +16,9 @@ from xkmeans._kernels.records import Query
 from xkmeans._kernels.sketch import RADIUS, Candidates, RowFacts, SketchCenters, Transfers, Visit
 
 _TOTAL_WEIGHT = 2.0**37  # Weights are rounded to whole numbers of about this sum. Times any cell, it is exact.
-_LEAST_RADIUS = 1e-140  # keeps the scale finite
-_ROUNDING_COST = 1 / 12  # what rounding adds to a cost, for each column
-_SHARP = 50  # A sketch serves while the rows' costs are this many times that.
+LEAST_RADIUS = 1e-140  # keeps the scale finite
+ROUNDING_COST = 1 / 12  # what rounding adds to a cost, for each column
+SHARP = 50  # A sketch serves while the rows' costs are this many times that.
 _MOST_BATCHES, _BATCH_WORK = 8, 3e7  # A batch of fewer multiply-adds would not repay its calls.
 _SPLIT_STEPS = 2  # of 2-means, which turn a random cut toward the cluster's longest axis
 _SHUNNED = 1e6  # the "discount" of a cluster that has lost its rows in this pass, and with them its mean
@@ -43,7 +43,7 @@ class SketchPartition:
         positions = rows.metric.positions(start, np)
         self._origin = np.sort(positions, axis=0)[len(positions) // 2]
         radius = math.sqrt(costs_at(rows, slice(0, rows.n), self._origin[None], np.zeros(rows.n, np.int32)).max())
-        self._scale = (RADIUS - math.sqrt(rows.d)) / max(radius, _LEAST_RADIUS)  # Rounding can lengthen a row.
+        self._scale = (RADIUS - math.sqrt(rows.d)) / max(radius, LEAST_RADIUS)  # Rounding can lengthen a row.
         self._sketch = self._kernels.sketch(rows.block, self._origin, self._scale)
         weights = weights_of(rows)
         self.weights = np.ceil(weights / weights.sum() * _TOTAL_WEIGHT)
@@ -75,7 +75,7 @@ class SketchPartition:
 
     def is_sharp(self) -> bool:
         """False if rounding blurs the clusters, as when one row lies a million times further out than the rest."""
-        return bool(self.cluster_costs().sum() > _SHARP * _ROUNDING_COST * self._rows.d * self.weights.sum())
+        return bool(self.cluster_costs().sum() > SHARP * ROUNDING_COST * self._rows.d * self.weights.sum())
 
     def take_pass(self, candidates: Candidates) -> None:
         """Give each row the chance of a move, by Hartigan's rule.

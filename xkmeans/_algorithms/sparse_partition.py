@@ -12,6 +12,7 @@ import numpy as np
 
 from xkmeans._algorithms.sampling import weights_of
 from xkmeans._algorithms.search import least_useful
+from xkmeans._algorithms.sketch_partition import LEAST_RADIUS, ROUNDING_COST, SHARP
 from xkmeans._core.device import slices
 from xkmeans._core.sparse import runs_of, slabs_by_length
 from xkmeans._data.memory import MemoryRows
@@ -22,9 +23,6 @@ from xkmeans._kernels.sparse.loops import empty_table
 _EXACT = 2.0**50  # No dot product of a row and a cluster's sum exceeds this by much.
 _LARGEST_SUM = 2.0**29  # of a column. Rounding at most doubles a cell, and the rest of an int32 is to spare.
 _WEIGHT_STEPS = 16  # in the mean weight, where weights differ
-_LEAST_RADIUS = 1e-140  # keeps the scale finite
-_ROUNDING_COST = 1 / 12  # what rounding adds to a cost, for each cell
-_SHARP = 50  # Rounded rows serve while their costs are this many times that.
 _LEAST_BATCHES = 16  # in a pass, so that most rows see the sums as the earlier ones have left them
 _SCORES_AT_ONCE = 1 << 17  # in a batch, which then stay in the cache
 _NOWHERE = -1  # the label of a row before its first visit
@@ -58,7 +56,7 @@ class SparsePartition:
         block, places = self._rows.block, sparse_cells(self._rows.block).places
         runs = block.compared_runs(self.order)
         norms = runs.squared_lengths()
-        longest = max(math.sqrt(norms.max()), _LEAST_RADIUS)
+        longest = max(math.sqrt(norms.max()), LEAST_RADIUS)
         heaviest = np.bincount(runs.columns, np.abs(runs.values) * runs.spread(self._weights)).max(initial=longest)
         self._scale = min(math.sqrt(_EXACT / self._weights.sum()) / longest, _LARGEST_SUM / heaviest)
         self._radius = longest * self._scale
@@ -82,7 +80,7 @@ class SparsePartition:
 
     def is_sharp(self) -> bool:
         """False if rounding blurs the clusters, as when one column lies far from zero."""
-        return bool(self._costs.sum() > _SHARP * _ROUNDING_COST * self._cells.nnz)
+        return bool(self._costs.sum() > SHARP * ROUNDING_COST * self._cells.nnz)
 
     def centers(self) -> np.ndarray:
         """The means of the rows as they were before rounding."""

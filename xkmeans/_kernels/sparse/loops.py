@@ -32,7 +32,7 @@ class HotLoops:
         return "numba" if self._tuned and self.device is HOST else "portable"
 
     def empty_sums(self, columns: int, k: int) -> np.ndarray:
-        """A table for whole numbers that fit an int32. The Numba kernels read those twice as fast as float64."""
+        """A table for whole numbers that fit an int32. The Numba kernels take that, in half the memory."""
         return empty_table(columns, k, np.float64 if self._on_host() is portable else np.int32)
 
     def placed(self, table: np.ndarray) -> Array:
